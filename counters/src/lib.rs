@@ -1,0 +1,1 @@
+//! What vpapi measures with, on the host and in the guest.

@@ -1,0 +1,1 @@
+//! Performance counters and timers that tell the truth inside virtual machines.

@@ -1,0 +1,1 @@
+//! The host's agent: counters, steal and IO for KVM guests.

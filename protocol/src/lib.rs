@@ -1,0 +1,1 @@
+//! The messages between a vpapi guest and its host's agent.
