@@ -1,1 +1,3 @@
-//! What vpapi measures with, on the host and in the guest.
+//! What vpapi measures with, on the host and in the guest. Knows neither broker nor PAPI calls.
+
+pub mod catalog;

@@ -1,1 +1,29 @@
-//! The messages between a vpapi guest and its host's agent.
+//! The messages between a vpapi guest and its host's agent. This crate does no IO.
+//!
+//! ```
+//! use vpapi_protocol::{Frame, Hello, MAX_FRAME, encode};
+//!
+//! let mut buffer = [0; MAX_FRAME];
+//! let sent = encode(&Hello::ours(), &mut buffer)?;
+//! let frame = Frame::parse(&buffer[..sent])?.expect("the frame is whole");
+//! assert_eq!(frame.decode::<Hello>()?, Hello::ours());
+//! # Ok::<(), vpapi_protocol::CodecError>(())
+//! ```
+//!
+//! `docs/protocol.md` describes the conversation and how it may grow.
+
+mod address;
+mod codec;
+mod counting;
+mod figures;
+mod handshake;
+pub mod limits;
+mod refusal;
+
+pub use address::{Address, AddressError};
+pub use codec::{CodecError, Frame, Message, Request, encode};
+pub use counting::*;
+pub use figures::*;
+pub use handshake::*;
+pub use limits::MAX_FRAME;
+pub use refusal::{Refusal, RefusalKind};

@@ -1,0 +1,34 @@
+//! How an event set counts.
+
+use crate::{Domain, Source};
+
+/// Whose events are counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// The thread that starts the set.
+    #[default]
+    Caller,
+    /// Another thread, by its kernel id. A process id names its first thread.
+    Thread(i32),
+    /// All that runs on one CPU.
+    Cpu(u32),
+}
+
+/// The settings of an [`EventSet`](crate::EventSet).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The processor modes to count in, unless an event's modifiers name others.
+    pub domain: Domain,
+    /// Whose events to count.
+    pub target: Target,
+    /// Count the threads and processes that the target starts from now on, too.
+    pub inherit: bool,
+    /// Let the events take turns on the PMU, and scale their counts.
+    pub multiplex: bool,
+    /// Use this source or fail. It overrides `VPAPI_SOURCE`.
+    pub source: Option<Source>,
+    /// Measure the library's own instructions in each call, and subtract them.
+    pub leave_out_own_cost: bool,
+}

@@ -1,0 +1,182 @@
+//! A value, where it came from, and how far it can be off.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Error, ErrorKind};
+
+/// Where a reading came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Source {
+    /// The PMU of a physical machine.
+    Pmu,
+    /// The PMU that a hypervisor shows this guest.
+    Vpmu,
+    /// The agent on this guest's host.
+    Broker,
+    /// This machine's kernel.
+    Kernel,
+}
+
+impl Source {
+    /// `pmu`, `vpmu`, `broker` or `kernel`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Pmu => "pmu",
+            Self::Vpmu => "vpmu",
+            Self::Broker => "broker",
+            Self::Kernel => "kernel",
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Source {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        [Self::Pmu, Self::Vpmu, Self::Broker, Self::Kernel]
+            .into_iter()
+            .find(|source| source.name().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| {
+                let cause = format!("{text:?} is no source: choose pmu, vpmu, broker or kernel");
+                Error::new(ErrorKind::Invalid, cause)
+            })
+    }
+}
+
+/// Why a stretch of a measurement is missing or cannot be vouched for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Gap {
+    /// Other users of the PMU took the counters.
+    Displaced,
+    /// The kernel dropped records of when the thread ran.
+    LostRecords,
+    /// The agent could not be reached, or was restarted.
+    BrokerLost,
+    /// The guest's clock jumped against the host's, as when the VM is paused.
+    ClockStepped,
+    /// The thread ran on a CPU that the agent could not match with a vCPU.
+    Unplaced,
+    /// A total went backwards or rose impossibly fast, and that step was left out.
+    Implausible,
+    /// This guest's kernel does not report steal.
+    NoStealClock,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Displaced => "other users of the PMU took the counters",
+            Self::LostRecords => "the kernel dropped context-switch records",
+            Self::BrokerLost => "the broker was lost for a while",
+            Self::ClockStepped => "the guest's clock jumped, as when a VM is paused",
+            Self::Unplaced => "the thread ran on a vCPU that the broker did not follow",
+            Self::Implausible => "an impossible step was left out",
+            Self::NoStealClock => "this guest has no steal clock",
+        })
+    }
+}
+
+/// An interval that contains the truth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// The truth is at least this.
+    pub low: i64,
+    /// The truth is at most this, if anything limits it.
+    pub high: Option<i64>,
+}
+
+/// How far a reading can be trusted. Several of these can hold at once.
+///
+/// "Exact" speaks of attribution: every event that the hardware counted for the measured code
+/// is in the value, and no other. Real CPUs themselves overcount a little.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Quality {
+    /// Where the truth lies, if it may differ from the value.
+    pub bounds: Option<Bounds>,
+    /// The share of the time that was counted, from 0 to 1. Below 1, the value is scaled up.
+    pub share: f64,
+    /// The value rests on scaling or on a model, not on interpolation alone.
+    pub estimate: bool,
+    /// The first cause of a missing stretch.
+    pub gap: Option<Gap>,
+}
+
+impl Quality {
+    /// Nothing to report.
+    pub const EXACT: Self = Self {
+        bounds: None,
+        share: 1.0,
+        estimate: false,
+        gap: None,
+    };
+
+    /// Whether the value is the truth.
+    pub fn is_exact(&self) -> bool {
+        *self == Self::EXACT
+    }
+}
+
+impl fmt::Display for Quality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts = Vec::new();
+        if self.estimate {
+            parts.push("estimate".to_owned());
+        }
+        if self.share < 1.0 {
+            parts.push(format!(
+                "counted {:.1}% of the time",
+                (self.share * 1000.0).floor() / 10.0
+            ));
+        }
+        parts.extend(self.bounds.map(|Bounds { low, high }| match high {
+            Some(high) => format!("between {low} and {high}"),
+            None => format!("at least {low}"),
+        }));
+        parts.extend(self.gap.map(|gap| format!("gap: {gap}")));
+        f.pad(&if parts.is_empty() {
+            "exact".to_owned()
+        } else {
+            parts.join(", ")
+        })
+    }
+}
+
+/// One event's value, with its source and quality.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The best estimate.
+    pub value: i64,
+    /// Where it came from.
+    pub source: Source,
+    /// How far it can be trusted.
+    pub quality: Quality,
+}
+
+impl Reading {
+    /// A value that is the truth.
+    pub const fn exact(value: i64, source: Source) -> Self {
+        Self {
+            value,
+            source,
+            quality: Quality::EXACT,
+        }
+    }
+
+    /// The interval that contains the truth. For an exact reading it is one point.
+    pub fn bounds(&self) -> Bounds {
+        self.quality.bounds.unwrap_or(Bounds {
+            low: self.value,
+            high: Some(self.value),
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! The broker: serves guests their own counts.
+
+mod guest;
+
+pub use guest::{CounterBudget, Guest};

@@ -1,0 +1,20 @@
+//! Sizes that both sides agree on. They are part of protocol version 1.
+
+/// Bytes in one frame, its header included.
+pub const MAX_FRAME: usize = 32 * 1024;
+/// Events in one event set, and figures in one selection.
+pub const MAX_EVENTS: usize = 64;
+/// Distinct counters behind one event set.
+pub const MAX_COUNTERS: usize = 64;
+/// Bytes in an event's name.
+pub const MAX_NAME: usize = 1024;
+/// Spans in one [`Resolve`](crate::Resolve).
+pub const MAX_SPANS: usize = 512;
+/// Guest CPU numbers lie below this.
+pub const MAX_CPUS: u32 = 4096;
+/// Lanes in a table of mark instructions. Each session of a VM gets one.
+pub const MARK_LANES: u16 = 1024;
+/// Mark instructions in one lane, and so the number of distinct tags.
+pub const MARK_TAGS: u8 = 8;
+/// Bytes from one mark instruction to the next.
+pub const MARK_STRIDE: u64 = 8;
