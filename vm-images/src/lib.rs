@@ -1,1 +1,46 @@
-//! An emulated KVM host with a PMU, and its guests, on any Linux machine.
+//! A KVM host with a PMU, and its guests, on any Linux machine.
+//!
+//! QEMU emulates the host in software, and a real kernel, KVM, vsock and perf run on it.
+//! The outer machine's KVM and vsock are never touched.
+//!
+//! ```
+//! use vpapi_lab::{Cmd, GuestSpec, Host, HostSpec};
+//!
+//! let (host, [guest]) = Host::boot_with(HostSpec::default(), [GuestSpec::default()])?;
+//! let _neighbour = host.steal()?;
+//! let output = guest.run(Cmd::new("uname").arg("-m"))?;
+//! assert_eq!(output.stdout, "aarch64\n");
+//! # Ok::<(), vpapi_lab::Error>(())
+//! ```
+
+mod arch;
+mod cache;
+mod channel;
+mod cmd;
+mod emulator;
+mod error;
+mod files;
+mod guest;
+mod host;
+mod image;
+mod job;
+mod machine;
+mod process;
+mod qmp;
+mod spec;
+mod stage;
+mod tools;
+mod vmm;
+mod wire;
+
+pub use arch::Arch;
+pub use cache::digest;
+pub use cmd::{Cmd, Output, STAGE_DIR, WORK_DIR, shell_status};
+pub use error::{Error, Result};
+pub use guest::Guest;
+pub use host::{AGENT_CONFIG, AGENT_CONFIG_PATH, BROKER, Host};
+pub use job::Job;
+pub use machine::Machine;
+pub use rustix::process::Signal;
+pub use spec::{GuestSpec, HostSpec};
+pub use stage::default_stage;

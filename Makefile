@@ -1,0 +1,20 @@
+.PHONY: stage setup lint test demo bench
+
+# target/stage for this machine, and target/lab/ARCH for the lab.
+stage:
+	scripts/stage
+
+setup:
+	scripts/setup
+
+lint:
+	scripts/setup rustfmt clippy
+	scripts/lint
+
+test: setup
+	scripts/stage
+	scripts/test
+
+demo bench: setup
+	scripts/stage
+	cargo run --release -p vpapi-tests --bin $@

@@ -1,0 +1,91 @@
+//! The two architectures, and all that differs between them.
+
+use std::fmt;
+
+/// The architecture of an emulated host and its guests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Arch {
+    /// Has a PMU, and a clock on which one instruction lasts one nanosecond.
+    #[default]
+    Arm64,
+    /// Has no PMU, and runs in real time.
+    Amd64,
+}
+
+impl Arch {
+    /// Debian's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Arm64 => "arm64",
+            Self::Amd64 => "amd64",
+        }
+    }
+
+    /// The C compiler for it, native or cross.
+    pub fn compiler(self) -> &'static str {
+        match self {
+            Self::Arm64 => "aarch64-linux-gnu-gcc",
+            Self::Amd64 => "x86_64-linux-gnu-gcc",
+        }
+    }
+
+    pub(crate) fn compiler_packages(self) -> &'static str {
+        match (self, std::env::consts::ARCH) {
+            (Self::Arm64, "aarch64") | (Self::Amd64, "x86_64") => "gcc libc6-dev",
+            (Self::Arm64, _) => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+            (Self::Amd64, _) => "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
+        }
+    }
+
+    pub(crate) fn qemu(self) -> &'static str {
+        match self {
+            Self::Arm64 => "qemu-system-aarch64",
+            Self::Amd64 => "qemu-system-x86_64",
+        }
+    }
+
+    pub(crate) fn qemu_package(self) -> &'static str {
+        match self {
+            Self::Arm64 => "qemu-system-arm",
+            Self::Amd64 => "qemu-system-x86",
+        }
+    }
+
+    /// QEMU's options for a board and CPU that can run KVM.
+    pub(crate) fn host_board(self) -> &'static str {
+        match self {
+            // -icount is what makes the emulated PMU count instructions.
+            Self::Arm64 => {
+                "-machine virt,virtualization=on,gic-version=3 -cpu neoverse-n1 \
+                 -icount shift=0,sleep=off"
+            }
+            Self::Amd64 => "-machine q35 -cpu EPYC,+svm,+npt",
+        }
+    }
+
+    pub(crate) fn guest_board(self) -> &'static str {
+        match self {
+            Self::Arm64 => "-machine virt,gic-version=3",
+            Self::Amd64 => "-machine q35",
+        }
+    }
+
+    /// The kernel command line of the machine called `name`.
+    pub(crate) fn kernel_args(self, name: &str) -> String {
+        let console = match self {
+            Self::Arm64 => "ttyAMA0",
+            Self::Amd64 => "ttyS0 no_timer_check",
+        };
+        // The watchdog would wake up during measurements, and may take a counter.
+        format!(
+            "console={console} quiet loglevel=3 panic=-1 nowatchdog cryptomgr.notests \
+             vpapi_lab={name}"
+        )
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

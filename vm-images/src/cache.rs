@@ -1,0 +1,103 @@
+//! Folders that are built once and shared by every checkout.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+
+use rustix::fs::{FlockOperation, flock};
+use sha2::{Digest, Sha256};
+
+use crate::error::{Doing, Error, Result};
+
+/// A short name for a sequence of contents.
+pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part.as_ref().len().to_le_bytes());
+        hash.update(part);
+    }
+    format!("{:.16x}", hash.finalize())
+}
+
+fn root() -> Result<PathBuf> {
+    let var = |name| env::var_os(name).filter(|value| !value.is_empty());
+    let root = var("VPAPI_LAB_CACHE")
+        .map(PathBuf::from)
+        .or_else(|| Some(Path::new(&var("XDG_CACHE_HOME")?).join("vpapi-lab")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/vpapi-lab")))
+        .ok_or_else(|| Error::Invalid("there is no home folder: set VPAPI_LAB_CACHE".into()))?;
+    path::absolute(root).doing("find the cache")
+}
+
+/// The cache's folder called `name`, which `fill` makes if nobody has yet.
+pub(crate) fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    entry_in(&root()?, name, fill)
+}
+
+/// A folder appears whole or not at all, and those who want the same one wait for its maker.
+fn entry_in(root: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let done = root.join(name);
+    if done.exists() {
+        return Ok(done);
+    }
+    let action = format!("write to the cache {}", root.display());
+    fs::create_dir_all(root).doing(&action)?;
+    let lock = File::create(root.join(format!("{name}.lock"))).doing(&action)?;
+    if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_err() {
+        eprintln!("vpapi-lab: waiting for another run to make {name}");
+        flock(&lock, FlockOperation::LockExclusive).doing(&action)?;
+    }
+    if !done.exists() {
+        let partial = root.join(format!("{name}.partial"));
+        if partial.exists() {
+            fs::remove_dir_all(&partial).doing(&action)?;
+        }
+        fs::create_dir(&partial).doing(&action)?;
+        fill(&partial)?;
+        fs::rename(&partial, &done).doing(&action)?;
+    }
+    Ok(done)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn rivals_build_an_entry_once() {
+        let root = tempfile::tempdir().unwrap();
+        let builds = AtomicU32::new(0);
+        let fill = |dir: &Path| {
+            builds.fetch_add(1, Ordering::Relaxed);
+            fs::write(dir.join("file"), "whole").doing("write")
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    let dir = entry_in(root.path(), "entry", fill).unwrap();
+                    assert_eq!(fs::read(dir.join("file")).unwrap(), b"whole");
+                });
+            }
+        });
+        assert_eq!(builds.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_failed_build_leaves_nothing_to_the_next() {
+        let root = tempfile::tempdir().unwrap();
+        let failed = entry_in(root.path(), "entry", |dir| {
+            fs::write(dir.join("half"), "").unwrap();
+            Err(Error::Script("build".into()))
+        });
+        assert!(failed.is_err());
+        let dir = entry_in(root.path(), "entry", |_| Ok(())).unwrap();
+        assert!(!dir.join("half").exists());
+    }
+
+    #[test]
+    fn a_digest_sees_where_parts_end() {
+        assert_ne!(digest(["ab", "c"]), digest(["a", "bc"]));
+    }
+}

@@ -1,0 +1,185 @@
+//! The outer QEMU, which emulates the host in software and never uses this machine's KVM.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::error::{Doing, Error, Result};
+use crate::image::Image;
+use crate::process::Process;
+use crate::qmp::Qmp;
+
+/// How long a socket may make no progress before its other end counts as dead.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// How the emulator comes up. A snapshot is a folder with the files `ram` and `devices`.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    /// Boots, with its memory in the snapshot that [`Emulator::save`] will complete.
+    Record(&'a Path),
+    /// Resumes a snapshot. Its memory is mapped copy-on-write, so this takes no time.
+    Restore(&'a Path),
+}
+
+/// The virtual hardware.
+pub(crate) struct Hardware<'a> {
+    pub image: &'a Image,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    /// The number of serial ports, which are numbered from 1.
+    pub ports: usize,
+}
+
+impl Hardware<'_> {
+    /// QEMU's options, which name no folder: it runs in one that holds its sockets and links.
+    pub fn options(&self) -> Vec<OsString> {
+        let Self {
+            cpus, memory_mib, ..
+        } = self;
+        let board = self.image.arch.host_board();
+        let mut words = format!(
+            "-accel tcg {board} -smp {cpus} -m {memory_mib} -machine memory-backend=ram -S \
+             -nodefaults -no-user-config -display none -no-reboot -serial stdio \
+             -kernel image/vmlinuz -initrd image/host.cpio \
+             -chardev socket,id=monitor,path=0 -mon monitor,mode=control \
+             -device virtio-serial-pci"
+        );
+        for n in 1..=self.ports {
+            words += &format!(" -chardev socket,id=port{n},path={n}");
+            words += &format!(" -device virtserialport,chardev=port{n},nr={n}");
+        }
+        let mut options: Vec<_> = words.split_whitespace().map(OsString::from).collect();
+        options.extend(["-append".into(), self.image.arch.kernel_args("host").into()]);
+        options
+    }
+}
+
+/// A running emulator. It is paused except while somebody holds an [`Awake`], because when
+/// idle it would burn a core and its clock would race ahead.
+pub(crate) struct Emulator {
+    pub process: Process,
+    control: Mutex<Control>,
+}
+
+struct Control {
+    monitor: Qmp,
+    wakers: usize,
+}
+
+impl Emulator {
+    /// Also returns the outer ends of the serial ports.
+    pub fn start(hardware: &Hardware, start: Start) -> Result<(Self, Vec<UnixStream>)> {
+        let (snapshot, share, incoming) = match start {
+            Start::Record(dir) => (dir, "on", ""),
+            Start::Restore(dir) => (dir, "off", "-incoming defer"),
+        };
+        let memory = format!(
+            "-object memory-backend-file,id=ram,size={}M,mem-path=snapshot/ram,share={share} \
+             {incoming}",
+            hardware.memory_mib
+        );
+        let mut options = hardware.options();
+        options.extend(memory.split_whitespace().map(OsString::from));
+
+        let dir = tempfile::tempdir().doing("make a temporary folder")?;
+        for (name, target) in [("image", &*hardware.image.dir), ("snapshot", snapshot)] {
+            std::os::unix::fs::symlink(target, dir.path().join(name)).doing("make a link")?;
+        }
+        let listeners = (0..=hardware.ports)
+            .map(|n| UnixListener::bind(dir.path().join(n.to_string())))
+            .collect::<std::io::Result<Vec<_>>>()
+            .doing(format!("make sockets in {}", dir.path().display()))?;
+        let qemu = hardware.image.arch.qemu();
+        let process = Process::spawn(qemu, &options, dir.path()).doing(format!("start {qemu}"))?;
+        let mut ports = listeners
+            .iter()
+            .map(|listener| accept(listener, &process))
+            .collect::<Result<Vec<_>>>()?;
+
+        let mut monitor = Qmp::new(ports.remove(0));
+        prepare(&mut monitor, start).map_err(|cause| down(&process, &cause.to_string()))?;
+        let control = Mutex::new(Control { monitor, wakers: 0 });
+        Ok((Self { process, control }, ports))
+    }
+
+    /// Completes the snapshot in `dir`, which it was started to record.
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        let file = dir.join("devices").display().to_string();
+        let uri = format!("exec:cat > '{}'", file.replace('\'', r"'\''"));
+        self.control.lock().monitor.migrate("migrate", &uri)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.process.is_running() {
+            Ok(())
+        } else {
+            Err(down(&self.process, "the emulator has ended"))
+        }
+    }
+
+    /// Lets time pass in the lab.
+    pub fn wake(&self) -> Result<Awake<'_>> {
+        self.check()?;
+        let mut control = self.control.lock();
+        if control.wakers == 0 {
+            control.monitor.execute("cont", json!({}))?;
+        }
+        control.wakers += 1;
+        Ok(Awake(self))
+    }
+}
+
+/// Keeps the emulator running.
+pub(crate) struct Awake<'a>(&'a Emulator);
+
+impl Drop for Awake<'_> {
+    fn drop(&mut self) {
+        let mut control = self.0.control.lock();
+        control.wakers -= 1;
+        if control.wakers == 0 {
+            // If the emulator has died, the next call says so.
+            control.monitor.execute("stop", json!({})).ok();
+        }
+    }
+}
+
+fn prepare(monitor: &mut Qmp, start: Start) -> Result<()> {
+    monitor.greet()?;
+    let ram_stays_in_its_file = json!([{"capability": "x-ignore-shared", "state": true}]);
+    let capabilities = json!({"capabilities": ram_stays_in_its_file});
+    monitor.execute("migrate-set-capabilities", capabilities)?;
+    match start {
+        Start::Record(_) => Ok(()),
+        Start::Restore(_) => monitor.migrate("migrate-incoming", "exec:cat snapshot/devices"),
+    }
+}
+
+fn accept(listener: &UnixListener, qemu: &Process) -> Result<UnixStream> {
+    let action = "connect to the emulator";
+    listener.set_nonblocking(true).doing(action)?;
+    loop {
+        match listener.accept() {
+            Ok((stream, _)) => {
+                stream.set_read_timeout(Some(PATIENCE)).doing(action)?;
+                stream.set_write_timeout(Some(PATIENCE)).doing(action)?;
+                return Ok(stream);
+            }
+            Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause).doing(action),
+            Err(_) if qemu.is_running() => thread::sleep(Duration::from_millis(5)),
+            Err(_) => return Err(down(qemu, "the emulator did not start")),
+        }
+    }
+}
+
+fn down(qemu: &Process, cause: &str) -> Error {
+    Error::Down {
+        machine: "host".into(),
+        detail: format!("{cause}\n{}", qemu.log()),
+    }
+}

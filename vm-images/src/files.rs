@@ -1,0 +1,96 @@
+//! Moving files into and out of a machine, as tar streams.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Doing, Result};
+use crate::{Cmd, Machine, STAGE_DIR, WORK_DIR};
+
+/// An archive whose paths start at a machine's root.
+pub(crate) struct Bundle(Vec<u8>);
+
+impl Bundle {
+    /// The stage's `bin` and `lib` for [`STAGE_DIR`], and files and folders for [`WORK_DIR`].
+    pub fn new(stage: Option<&Path>, files: &[PathBuf]) -> Result<Self> {
+        let mut tar = tar::Builder::new(Vec::new());
+        tar.mode(tar::HeaderMode::Deterministic);
+        tar.sparse(false);
+        for file in files {
+            add_file(&mut tar, file).doing(format!("read {}", file.display()))?;
+        }
+        if let Some(stage) = stage {
+            tar.follow_symlinks(false);
+            add_stage(&mut tar, stage).doing(format!("read the stage {}", stage.display()))?;
+        }
+        tar.into_inner().map(Self).doing("pack the files")
+    }
+}
+
+fn add_file(tar: &mut tar::Builder<Vec<u8>>, file: &Path) -> io::Result<()> {
+    let real = file.canonicalize()?;
+    let name = file.file_name().or(real.file_name());
+    let inside = Path::new(&WORK_DIR[1..]).join(name.ok_or(io::ErrorKind::InvalidFilename)?);
+    if real.is_dir() {
+        tar.append_dir_all(inside, real)
+    } else {
+        tar.append_path_with_name(real, inside)
+    }
+}
+
+fn add_stage(tar: &mut tar::Builder<Vec<u8>>, stage: &Path) -> io::Result<()> {
+    for folder in fs::read_dir(stage)? {
+        let folder = folder?;
+        if folder.file_name() != "bin" && folder.file_name() != "lib" {
+            continue;
+        }
+        for entry in fs::read_dir(folder.path())? {
+            let entry = entry?;
+            let inside = Path::new(&STAGE_DIR[1..]).join(folder.file_name());
+            let (inside, path) = (inside.join(entry.file_name()), entry.path());
+            if entry.file_type()?.is_dir() {
+                tar.append_dir_all(inside, path)?;
+            } else if path.extension().is_none_or(|extension| extension != "a") {
+                // Static libraries are large, and the lab has no linker.
+                tar.append_path_with_name(path, inside)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Machine {
+    /// Copies a file or a folder into [`WORK_DIR`], under its own name.
+    pub fn put(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.unpack(&Bundle::new(None, &[path.as_ref().into()])?)
+    }
+
+    /// Writes a file, and makes its folder. A relative path starts at [`WORK_DIR`].
+    pub fn write(&self, path: &str, content: impl Into<Vec<u8>>) -> Result<()> {
+        let script = r#"mkdir -p -- "$(dirname -- "$1")" && cat > "$1""#;
+        let cmd = Cmd::sh(script).arg(path).stdin(content);
+        self.check(cmd).map(drop)
+    }
+
+    /// Reads a file. A relative path starts at [`WORK_DIR`].
+    pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        self.check_raw(Cmd::new("cat").args(["--", path]))
+    }
+
+    /// Copies what is in the machine's folder `dir` into the folder `to`, outside the lab.
+    pub fn get(&self, dir: &str, to: impl AsRef<Path>) -> Result<()> {
+        let to = to.as_ref();
+        let tar = self.check_raw(Cmd::new("busybox").args(["tar", "-c", "."]).dir(dir))?;
+        let mut archive = tar::Archive::new(&tar[..]);
+        // The lab's clock bears no relation to ours.
+        archive.set_preserve_mtime(false);
+        archive
+            .unpack(to)
+            .doing(format!("write to {}", to.display()))
+    }
+
+    pub(crate) fn unpack(&self, bundle: &Bundle) -> Result<()> {
+        let cmd = Cmd::new("busybox").args(["tar", "-x"]).dir("/");
+        self.check(cmd.stdin(&bundle.0[..])).map(drop)
+    }
+}

@@ -1,0 +1,196 @@
+//! The emulated host, which owns the emulator.
+
+use std::ops::Deref;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::emulator::{Emulator, Hardware, Start};
+use crate::error::{Doing, Error, Result};
+use crate::files::Bundle;
+use crate::guest::BOOT_LIMIT;
+use crate::image::Image;
+use crate::vmm::{SLOTS, Vmm};
+use crate::{Arch, Cmd, Guest, GuestSpec, HostSpec, Job, Machine, cache};
+
+/// The address at which guests reach the agent of [`Host::start_agent`].
+pub const BROKER: &str = "vsock://2:7274";
+/// An agent configuration that lets guests count their kernel too.
+pub const AGENT_CONFIG: &str = "version = 1\n\n[policy]\nkernel_domain = true\n";
+/// Where on the host [`Host::start_agent`] puts the configuration.
+pub const AGENT_CONFIG_PATH: &str = "/etc/vpapi/agent.toml";
+
+/// Raise this when the steps of a boot change what a snapshot holds.
+const SNAPSHOT_FORMAT: &str = "1";
+
+/// A running host. It is a [`Machine`], and dropping it ends the emulator with all its guests.
+pub struct Host {
+    machine: Machine,
+    arch: Arch,
+    cpus: u32,
+    bundle: Arc<Bundle>,
+    /// The ports of the unused slots, two for each.
+    ports: Mutex<std::vec::IntoIter<UnixStream>>,
+}
+
+impl Host {
+    /// Starts a host. The first start of each kind boots it; later ones resume a snapshot.
+    pub fn boot(spec: HostSpec) -> Result<Self> {
+        Self::boot_with(spec, []).map(|(host, [])| host)
+    }
+
+    /// Starts a host with guests running. They are part of the snapshot, so this is much
+    /// quicker than [`start_guest`](Self::start_guest).
+    pub fn boot_with<const N: usize>(
+        spec: HostSpec,
+        guests: [GuestSpec; N],
+    ) -> Result<(Self, [Guest; N])> {
+        spec.validate()?;
+        for guest in &guests {
+            guest.validate(spec.arch)?;
+        }
+        let bundle = Arc::new(Bundle::new(spec.stage.as_deref(), &spec.files)?);
+        let image = Image::get(spec.arch)?;
+        let hardware = Hardware {
+            image: &image,
+            cpus: spec.cpus,
+            memory_mib: spec.memory_mib,
+            ports: 1 + 2 * usize::from(SLOTS),
+        };
+        let snapshot = snapshot(&hardware, &guests, &bundle)?;
+
+        let host = Self::start(&hardware, Start::Restore(&snapshot), &bundle)?;
+        host.unpack(&bundle)?;
+        let mut running = Vec::new();
+        for spec in guests {
+            let guest = host.next_slot(spec)?;
+            guest.adopt();
+            guest.unpack(&bundle)?;
+            running.push(guest);
+        }
+        let running = running.try_into().ok().expect("one guest for each spec");
+        Ok((host, running))
+    }
+
+    fn start(hardware: &Hardware, start: Start, bundle: &Arc<Bundle>) -> Result<Self> {
+        let (emulator, mut ports) = Emulator::start(hardware, start)?;
+        Ok(Self {
+            machine: Machine::new("host", Arc::new(emulator), ports.remove(0))?,
+            arch: hardware.image.arch,
+            cpus: hardware.cpus,
+            bundle: Arc::clone(bundle),
+            ports: Mutex::new(ports.into_iter()),
+        })
+    }
+
+    /// Boots one more guest, which gets the host's stage and files.
+    pub fn start_guest(&self, spec: GuestSpec) -> Result<Guest> {
+        spec.validate(self.arch)?;
+        let guest = self.next_slot(spec)?;
+        guest.boot()?;
+        guest.unpack(&self.bundle)?;
+        Ok(guest)
+    }
+
+    fn next_slot(&self, spec: GuestSpec) -> Result<Guest> {
+        let mut ports = self.ports.lock();
+        let free = u8::try_from(ports.len() / 2).expect("there are at most SLOTS pairs");
+        let (Some(runner), Some(monitor)) = (ports.next(), ports.next()) else {
+            let problem = format!("a host can start at most {SLOTS} guests in its life");
+            return Err(Error::Invalid(problem));
+        };
+        let (arch, slot) = (self.arch, SLOTS - free);
+        Guest::new(self, Vmm { arch, slot, spec }, [runner, monitor])
+    }
+
+    /// Starts `vpapi-agent` with this configuration, and waits until it listens at [`BROKER`].
+    pub fn start_agent(&self, config: &str) -> Result<Job> {
+        self.write(AGENT_CONFIG_PATH, config)?;
+        let options = [
+            "--listen",
+            "vsock://any:7274",
+            "--config",
+            AGENT_CONFIG_PATH,
+        ];
+        let mut agent = self.spawn(Cmd::new("vpapi-agent").args(options))?;
+        agent.wait_for("listening")?;
+        Ok(agent)
+    }
+
+    /// Runs a busy loop on each of the host's CPUs until the job is dropped. That takes half
+    /// the time of a lone busy vCPU.
+    pub fn steal(&self) -> Result<Job> {
+        let script = "for cpu in $(seq 0 $1); do taskset -c $cpu sh -c 'while :; do :; done' & \
+                      done; echo spinning; wait";
+        let mut loops = self.spawn(Cmd::sh(script).arg((self.cpus - 1).to_string()))?;
+        loops.wait_for("spinning")?;
+        Ok(loops)
+    }
+
+    /// Its architecture.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    /// The end of what its kernel and the emulator have printed.
+    pub fn console(&self) -> String {
+        self.machine.0.emulator.process.log()
+    }
+
+    /// The emulator's process id, outside the lab.
+    pub fn emulator_pid(&self) -> u32 {
+        self.machine.0.emulator.process.id()
+    }
+}
+
+/// The snapshot of this hardware with these guests booted. It holds no stage and no files,
+/// so it outlasts every change to them.
+fn snapshot(hardware: &Hardware, guests: &[GuestSpec], bundle: &Arc<Bundle>) -> Result<PathBuf> {
+    let arch = hardware.image.arch;
+    let version = Command::new(arch.qemu()).arg("--version").output();
+    let mut key = vec![
+        SNAPSHOT_FORMAT.into(),
+        String::from_utf8_lossy(&version.doing("ask QEMU's version")?.stdout).into(),
+        format!(
+            "{:?} {:?}",
+            hardware.image.dir.file_name(),
+            hardware.options()
+        ),
+    ];
+    for (slot, spec) in (0..SLOTS).zip(guests.iter().cloned()) {
+        key.push(format!("{:?}", Vmm { arch, slot, spec }.command().argv));
+    }
+    let name = format!("snapshot-{arch}-{}", cache::digest(key));
+    cache::entry(&name, |dir: &Path| {
+        eprintln!("vpapi-lab: booting the {arch} host; later runs resume a snapshot");
+        let host = Host::start(hardware, Start::Record(dir), bundle)?;
+        host.check(Cmd::new("true").timeout(BOOT_LIMIT))?;
+        let mut booted = Vec::new();
+        for spec in guests {
+            let guest = host.next_slot(spec.clone())?;
+            guest.boot()?;
+            booted.push(guest);
+        }
+        let saved = host.machine.0.emulator.save(dir);
+        // The host goes first: stopping a guest would run it, and change the saved memory.
+        drop(host);
+        saved
+    })
+}
+
+impl Deref for Host {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.machine.0.emulator.process.kill();
+    }
+}

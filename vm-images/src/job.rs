@@ -1,0 +1,169 @@
+//! A command that has been started.
+
+use std::process;
+use std::sync::mpsc::Receiver;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::error::{Error, Result};
+use crate::wire::{self, Report};
+use crate::{Cmd, Machine, Output};
+
+/// How often a wait checks, from outside, that the machine still lives.
+const POLL: Duration = Duration::from_millis(100);
+/// How long a runner may take to answer or to kill.
+const ANSWER: Duration = Duration::from_secs(60);
+
+/// A command in the background. Dropping it kills its process group.
+#[must_use = "dropping a job kills it"]
+pub struct Job {
+    machine: Machine,
+    id: u32,
+    command: String,
+    timeout: Duration,
+    reports: Receiver<Report>,
+    pid: u32,
+    end: Option<process::Output>,
+}
+
+impl Job {
+    /// Follows the job numbered `id`, which runs or is about to run `cmd`.
+    pub(crate) fn attach(machine: Machine, id: u32, cmd: &Cmd) -> Self {
+        Self {
+            reports: machine.0.channel.listen(id),
+            machine,
+            id,
+            command: cmd.to_string(),
+            timeout: cmd.timeout,
+            pid: 0,
+            end: None,
+        }
+    }
+
+    /// Its process id on its machine.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Signals its process group, unless it has ended.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.machine.send(&wire::signal(self.id, signal.as_raw()))?;
+        self.peek().map(drop)
+    }
+
+    /// What it has printed so far. The status is 0 while it runs.
+    pub fn peek(&mut self) -> Result<Output> {
+        if let Some(output) = self.ended() {
+            return Ok(output);
+        }
+        self.machine.send(&wire::peek(self.id))?;
+        let output = self.next_report(ANSWER)?;
+        output.map(Output::from).ok_or_else(|| self.silent())
+    }
+
+    /// Whether it has yet to end.
+    pub fn is_running(&mut self) -> Result<bool> {
+        self.peek().map(|_| self.end.is_none())
+    }
+
+    /// Waits until it has printed `text`, on either stream. This polls inside the machine,
+    /// so do not use it during a measurement.
+    pub fn wait_for(&mut self, text: &str) -> Result<Output> {
+        let machine = self.machine.clone();
+        let _awake = machine.0.emulator.wake()?;
+        let started = Instant::now();
+        loop {
+            let output = self.peek()?;
+            if output.stdout.contains(text) || output.stderr.contains(text) {
+                return Ok(output);
+            } else if self.end.is_some() {
+                let command = self.command.clone();
+                return Err(Error::Failed { command, output });
+            } else if started.elapsed() > self.timeout {
+                return Err(self.time_out());
+            }
+            thread::sleep(POLL / 4);
+        }
+    }
+
+    /// Waits for its end, and kills it if that takes longer than its timeout.
+    pub fn wait(&mut self) -> Result<Output> {
+        self.wait_raw().map(Output::from)
+    }
+
+    /// Kills its process group, and returns what it had printed.
+    pub fn kill(&mut self) -> Result<Output> {
+        if let Some(output) = self.ended() {
+            return Ok(output);
+        }
+        let kill = wire::signal(self.id, Signal::KILL.as_raw());
+        self.machine.send(&kill)?;
+        let end = self.end_within(ANSWER)?;
+        end.map(Output::from).ok_or_else(|| self.silent())
+    }
+
+    pub(crate) fn wait_raw(&mut self) -> Result<process::Output> {
+        let end = self.end_within(self.timeout)?;
+        end.ok_or_else(|| self.time_out())
+    }
+
+    /// Its output, if its end has been reported. Does not disturb the machine.
+    pub(crate) fn ended(&mut self) -> Option<Output> {
+        while let Ok(report) = self.reports.try_recv() {
+            self.note(report);
+        }
+        self.end.clone().map(Output::from)
+    }
+
+    fn end_within(&mut self, limit: Duration) -> Result<Option<process::Output>> {
+        while self.end.is_none() && self.next_report(limit)?.is_some() {}
+        Ok(self.end.clone())
+    }
+
+    fn next_report(&mut self, limit: Duration) -> Result<Option<process::Output>> {
+        let machine = self.machine.clone();
+        let _awake = machine.0.emulator.wake()?;
+        let started = Instant::now();
+        while started.elapsed() < limit {
+            match self.reports.recv_timeout(POLL) {
+                Ok(report) => return Ok(Some(self.note(report))),
+                Err(_) => machine.check_alive()?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn note(&mut self, report: Report) -> process::Output {
+        self.pid = report.pid;
+        if report.exited {
+            self.end = Some(report.output.clone());
+        }
+        report.output
+    }
+
+    fn time_out(&mut self) -> Error {
+        match self.kill() {
+            Ok(output) => Error::Timeout {
+                command: self.command.clone(),
+                limit: self.timeout,
+                output,
+            },
+            Err(error) => error,
+        }
+    }
+
+    fn silent(&self) -> Error {
+        let console = self.machine.0.emulator.process.log();
+        let detail = format!("no word of `{}` for {ANSWER:?}\n{console}", self.command);
+        self.machine.down(detail)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        // This fails only on a machine that is down, and its jobs with it.
+        self.kill().ok();
+    }
+}

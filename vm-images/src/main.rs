@@ -1,0 +1,128 @@
+//! `vpapi-lab`: runs a command on an emulated KVM host, or in one of its guests.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, ValueEnum};
+use vpapi_lab::{
+    AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Machine, WORK_DIR, default_stage,
+    shell_status,
+};
+
+/// The status when the lab fails rather than the command, as with `env` and `timeout`.
+const LAB_FAILED: i32 = 125;
+
+/// An emulated KVM host with a PMU, and its guests, on any Linux machine
+#[derive(Parser)]
+#[command(version)]
+enum Cli {
+    /// Run a command in the lab, and pass on its output and exit status
+    Run(Run),
+}
+
+#[derive(Args)]
+struct Run {
+    /// The lab's architecture
+    #[arg(long, value_enum, default_value_t)]
+    arch: Arch,
+    /// Where the command runs
+    #[arg(long, value_enum)]
+    place: Place,
+    /// Run a busy neighbour on the host
+    #[arg(long)]
+    steal: bool,
+    /// CPUs of the machine that runs the command
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    vcpus: u32,
+    /// A file or folder to copy into the command's folder; may be repeated
+    #[arg(long = "file", value_name = "PATH")]
+    files: Vec<PathBuf>,
+    /// Afterwards, copy the command's folder into DIR
+    #[arg(long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// The folder with vpapi's bin and lib [default: the checkout's target/lab/ARCH]
+    #[arg(long, value_name = "DIR", env = "VPAPI_STAGE")]
+    stage: Option<PathBuf>,
+    /// Kill the command after this long [default: never]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u64>,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Place {
+    /// On the host itself
+    Bare,
+    /// In a guest with a virtual PMU
+    Vpmu,
+    /// In a guest without one, with vpapi-agent on the host
+    Broker,
+    /// In a guest with neither
+    Alone,
+}
+
+impl Run {
+    fn boot_and_run(&self) -> Result<i32> {
+        let stage = self.stage.clone();
+        let mut spec = HostSpec {
+            arch: self.arch,
+            stage: Some(stage.map_or_else(|| default_stage(self.arch), Ok)?),
+            files: self.files.clone(),
+            ..HostSpec::default()
+        };
+        if self.place == Place::Bare {
+            spec.cpus = self.vcpus;
+            let host = Host::boot(spec)?;
+            return self.run_on(&host, &host);
+        }
+        let guest = GuestSpec {
+            vcpus: self.vcpus,
+            pmu: self.place == Place::Vpmu,
+            ..GuestSpec::default()
+        };
+        let (host, [guest]) = Host::boot_with(spec, [guest])?;
+        self.run_on(&host, &guest)
+    }
+
+    fn run_on(&self, host: &Host, machine: &Machine) -> Result<i32> {
+        let mut cmd = Cmd::new(&self.command[0])
+            .args(&self.command[1..])
+            .timeout(self.timeout.map_or(Duration::MAX, Duration::from_secs));
+        let mut _agent = None;
+        if self.place == Place::Broker {
+            _agent = Some(host.start_agent(AGENT_CONFIG).context("no broker")?);
+            cmd = cmd.brokered();
+        }
+        let neighbour = self.steal.then(|| host.steal()).transpose()?;
+        let output = machine.run_raw(cmd)?;
+        drop(neighbour);
+
+        if let Some(dir) = &self.output {
+            machine.get(WORK_DIR, dir)?;
+        }
+        pass_on(&output.stdout, io::stdout())?;
+        pass_on(&output.stderr, io::stderr())?;
+        Ok(shell_status(output.status))
+    }
+}
+
+fn pass_on(bytes: &[u8], mut to: impl Write) -> Result<()> {
+    match to.write_all(bytes).and_then(|()| to.flush()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the command's output"),
+    }
+}
+
+fn main() {
+    let Cli::Run(run) = Cli::parse();
+    process::exit(run.boot_and_run().unwrap_or_else(|error| {
+        eprintln!("vpapi-lab: {error:#}");
+        LAB_FAILED
+    }));
+}

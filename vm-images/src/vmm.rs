@@ -1,0 +1,86 @@
+//! The commands that set up a guest and run its QEMU, on the emulated host.
+
+use std::net::Ipv4Addr;
+
+use crate::{Arch, Cmd, GuestSpec};
+
+/// How many guests a host can start in its life. Each takes two of its serial ports.
+pub(crate) const SLOTS: u8 = 12;
+
+/// One guest's place on the host: its ports, tap, disk and job number all follow from `slot`.
+#[derive(Clone)]
+pub(crate) struct Vmm {
+    pub arch: Arch,
+    pub slot: u8,
+    pub spec: GuestSpec,
+}
+
+impl Vmm {
+    pub fn host_address(&self) -> Ipv4Addr {
+        Ipv4Addr::new(10, 0, self.slot, 1)
+    }
+
+    pub fn guest_address(&self) -> Ipv4Addr {
+        Ipv4Addr::new(10, 0, self.slot, 2)
+    }
+
+    /// Becomes the guest's QEMU, with the guest's console on its standard output.
+    pub fn command(&self) -> Cmd {
+        let Self { arch, slot, spec } = self;
+        let (qemu, board) = (arch.qemu(), arch.guest_board());
+        let GuestSpec {
+            cid,
+            vcpus,
+            memory_mib,
+            ..
+        } = spec;
+        let pmu = if spec.pmu { "on" } else { "off" };
+        // Port 1 is the host's own runner.
+        let (runner, monitor) = (2 + 2 * slot, 3 + 2 * slot);
+        let mut setup = String::from("set -e; read -r ports < /lab/ports;");
+        let mut options = format!(
+            "-accel kvm {board} -cpu host,pmu={pmu} -smp {vcpus} -m {memory_mib} \
+             -nodefaults -display none -no-reboot -kernel /lab/vmlinuz -initrd /lab/guest.cpio \
+             -chardev file,id=console,path=/dev/stdout -serial chardev:console \
+             -chardev pipe,id=monitor,path=${{ports}}{monitor} -mon monitor,mode=control \
+             -chardev pipe,id=runner,path=${{ports}}{runner} \
+             -device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=runner,nr=1 \
+             -device vhost-vsock-pci,guest-cid={cid}"
+        );
+        if spec.disk {
+            setup += &format!("truncate -s 64M /run/disk{slot};");
+            options += &format!(
+                " -drive if=none,id=disk,format=raw,file=/run/disk{slot} \
+                 -device virtio-blk-pci,drive=disk"
+            );
+        }
+        if spec.tap {
+            options += &format!(
+                " -netdev tap,id=net,ifname=tap{slot},script=no,downscript=no,vhost=on \
+                 -device virtio-net-pci,netdev=net,romfile="
+            );
+        }
+        let name = spec.name.replace(',', ",,");
+        let kernel_args = arch.kernel_args("guest");
+        Cmd::sh(format!(r#"{setup} exec {qemu} {options} "$@""#))
+            .args(["-name", &format!("guest={name},debug-threads=on")])
+            .args(["-append", &format!("{kernel_args} {}", spec.kernel_args)])
+            .args(&spec.qemu_args)
+            .upstream()
+    }
+
+    /// Brings up the host's end of the tap, once QEMU has made it.
+    pub fn host_link(&self) -> Cmd {
+        link(&format!("tap{}", self.slot), self.host_address())
+    }
+
+    pub fn guest_link(&self) -> Cmd {
+        link("eth0", self.guest_address())
+    }
+}
+
+fn link(device: &str, address: Ipv4Addr) -> Cmd {
+    Cmd::sh(format!(
+        "ip address add {address}/24 dev {device} && ip link set {device} up"
+    ))
+}
