@@ -9,9 +9,11 @@
 mod event;
 mod generic;
 mod plan;
+mod preset_names;
 
 pub use event::{CatalogError, Domain, Encoding, Event, Native, NativeInfo, Term};
 pub use plan::Plan;
+pub use preset_names::{PRESET_NAMES, PresetName};
 
 /// Resolves a preset or a native name, with its modifiers. Letter case does not matter.
 pub fn resolve(name: &str) -> Result<Event, CatalogError> {
