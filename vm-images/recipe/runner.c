@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -17,10 +18,11 @@
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SPAWN, SIGNAL, PEEK };
+enum { SPAWN, SIGNAL, PEEK, REARM };
 enum { RUNNING, EXITED };
 struct request { uint32_t kind, job, argument, argc, strings_size, stdin_size; };
 struct report { uint32_t kind, job, pid, status, stdout_size, stderr_size; };
@@ -124,10 +126,29 @@ static void spawn(const struct request *request) {
     free(strings);
 }
 
+/* QEMU leaves arm64's hypervisor timer, which the host ticks on, out of a snapshot. A timer
+ * that is due before all others makes the kernel program it again, on each CPU. */
+static void rearm_timers(void) {
+    cpu_set_t all, one;
+    CHECK(sched_getaffinity(0, sizeof all, &all));
+    for (int cpu = 0; cpu < CPU_COUNT(&all); cpu++) {
+        CPU_ZERO(&one);
+        CPU_SET(cpu, &one);
+        CHECK(sched_setaffinity(0, sizeof one, &one));
+        int timer = CHECK(timerfd_create(CLOCK_MONOTONIC, 0));
+        struct itimerspec long_ago = {.it_value.tv_nsec = 1};
+        CHECK(timerfd_settime(timer, TFD_TIMER_ABSTIME, &long_ago, NULL));
+        CHECK(read(timer, buffer, sizeof(uint64_t)));
+        close(timer);
+    }
+    CHECK(sched_setaffinity(0, sizeof all, &all));
+}
+
 static void serve(void) {
     struct request request;
     receive(&request, sizeof request);
     if (request.kind == SPAWN) spawn(&request);
+    if (request.kind == REARM) return rearm_timers();
     for (struct job *job = jobs; job; job = job->next) {
         if (job->id != request.job) continue;
         if (request.kind == SIGNAL) kill(-job->pid, request.argument);

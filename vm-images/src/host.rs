@@ -14,7 +14,7 @@ use crate::files::Bundle;
 use crate::guest::BOOT_LIMIT;
 use crate::image::Image;
 use crate::vmm::{SLOTS, Vmm};
-use crate::{Arch, Cmd, Guest, GuestSpec, HostSpec, Job, Machine, cache};
+use crate::{Arch, Cmd, Guest, GuestSpec, HostSpec, Job, Machine, cache, wire};
 
 /// The address at which guests reach the agent of [`Host::start_agent`].
 pub const BROKER: &str = "vsock://2:7274";
@@ -63,6 +63,7 @@ impl Host {
         let snapshot = snapshot(&hardware, &guests, &bundle)?;
 
         let host = Self::start(&hardware, Start::Restore(&snapshot), &bundle)?;
+        host.send(&wire::rearm())?;
         host.unpack(&bundle)?;
         let mut running = Vec::new();
         for spec in guests {

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 const SPAWN: u32 = 0;
 const SIGNAL: u32 = 1;
 const PEEK: u32 = 2;
+const REARM: u32 = 3;
 const EXITED: u32 = 1;
 
 fn header(words: [u32; 6]) -> Vec<u8> {
@@ -47,6 +48,11 @@ pub(crate) fn signal(job: u32, number: i32) -> Vec<u8> {
 /// Asks for a report on a job, if it is still running.
 pub(crate) fn peek(job: u32) -> Vec<u8> {
     header([PEEK, job, 0, 0, 0, 0])
+}
+
+/// Restarts the timers of a host that was resumed from a snapshot. There is no answer.
+pub(crate) fn rearm() -> Vec<u8> {
+    header([REARM, 0, 0, 0, 0, 0])
 }
 
 /// A job's state, and all that it has printed.
