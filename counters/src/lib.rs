@@ -1,3 +1,7 @@
 //! What vpapi measures with, on the host and in the guest. Knows neither broker nor PAPI calls.
 
 pub mod catalog;
+pub mod clock;
+pub mod machine;
+pub mod perf;
+pub mod steal;

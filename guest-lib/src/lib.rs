@@ -1,11 +1,48 @@
 //! Performance counters and timers that tell the truth inside virtual machines.
-#![allow(dead_code)]
+//!
+//! ```
+//! let mut set = vpapi::EventSet::new();
+//! set.add("perf::TASK-CLOCK")?;
+//! if let Err(why) = set.add("PAPI_TOT_INS") {
+//!     eprintln!("no instructions here: {why}");
+//! }
+//! set.start()?;
+//! std::hint::black_box((0..1_000_000u64).sum::<u64>());
+//! for reading in set.read()? {
+//!     println!("{} from the {} ({})", reading.value, reading.source, reading.quality);
+//! }
+//! # Ok::<(), vpapi::Error>(())
+//! ```
+//!
+//! An event set takes the first source that can count its events: this machine's PMU, the
+//! broker on its host if one is configured, or the kernel alone. Every [`Reading`] names its
+//! [`Source`] and [`Quality`], and what cannot be counted is an [`Error`] with its cause.
 
+mod broker;
+mod components;
+mod config;
 mod error;
+mod inventory;
+mod local;
+mod meter;
 mod options;
 mod reading;
+mod set;
+mod sys;
+pub mod time;
 
+pub use broker::ping_broker;
+pub use components::{Component, ComponentEvent, components};
+pub use config::{Broker, Config};
 pub use error::{Error, ErrorKind, Result};
+pub use inventory::{EventInfo, hardware_counters, native_events, query};
 pub use options::{Options, Target};
 pub use reading::{Bounds, Gap, Quality, Reading, Source};
+pub use set::EventSet;
 pub use vpapi_counters::catalog::{Domain, NativeInfo};
+
+/// Closes what the library keeps open for the calling thread. It reopens it when needed.
+pub fn release_thread() {
+    broker::release_thread();
+    local::release_thread();
+}

@@ -179,4 +179,20 @@ impl Reading {
             high: Some(self.value),
         })
     }
+
+    /// The reading with `shift` added. Leaving something out never takes it below zero.
+    #[inline]
+    pub(crate) fn shifted(mut self, shift: i64) -> Self {
+        if shift != 0 {
+            let moved = |value: i64| value.saturating_add(shift).max(value.min(0));
+            self.value = moved(self.value);
+            if let Some(bounds) = &mut self.quality.bounds {
+                *bounds = Bounds {
+                    low: moved(bounds.low),
+                    high: bounds.high.map(moved),
+                };
+            }
+        }
+        self
+    }
 }

@@ -5,6 +5,7 @@
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
+use crate::CpuSet;
 use crate::codec::tag;
 use crate::limits::{MARK_TAGS, MAX_COUNTERS, MAX_EVENTS, MAX_SPANS};
 
@@ -30,6 +31,22 @@ pub struct Layout {
     pub formulas: Vec<Vec<(i64, u16)>>,
 }
 
+impl Layout {
+    /// FNV-1a over the formulas and the number of counters: all that gives tallies their meaning.
+    pub fn fingerprint(&self) -> u64 {
+        let terms = self.formulas.iter().zip(0..).flat_map(|(formula, event)| {
+            formula
+                .iter()
+                .flat_map(move |&(weight, counter)| [event, weight.cast_unsigned(), counter.into()])
+        });
+        terms
+            .chain([self.counters.len() as u64])
+            .fold(0xcbf2_9ce4_8422_2325, |hash, word| {
+                (hash ^ word).wrapping_mul(0x0100_0000_01b3)
+            })
+    }
+}
+
 /// Asks whether a selection could be counted. Holds nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check(pub Selection);
@@ -47,15 +64,27 @@ pub struct Open {
 /// The counters are running.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Opened {
+    /// The part that can be decoded without allocating.
+    pub head: OpenedHead,
     /// How to read the tallies.
     pub layout: Layout,
+}
+
+/// The start of [`Opened`], which is a message of its own with the same tag.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenedHead {
     /// The lane of the mark table that is this session's alone.
     pub lane: u16,
+    /// The agent has seen a mark instruction of this VM exit.
+    pub marks_exit: bool,
+    /// The [`Layout::fingerprint`]. It changes if the VM moves to another kind of CPU.
+    pub fingerprint: u64,
+    /// How many vCPUs the VM has.
+    pub vcpus: u32,
     /// The guest CPUs whose vCPU the agent knows. It learns another from a mark made there.
-    pub known_cpus: Vec<u32>,
-    /// Whether mark instructions reach this host, once the agent has seen one tried.
-    pub marks_exit: Option<bool>,
+    pub known_cpus: CpuSet,
 }
+tag!(OpenedHead = Opened::TAG);
 tag!(Open = 4 => Opened);
 
 /// An exit that the guest caused on purpose, between two readings of its clock.

@@ -15,6 +15,7 @@
 mod address;
 mod codec;
 mod counting;
+mod cpu_set;
 mod figures;
 mod handshake;
 pub mod limits;
@@ -23,6 +24,7 @@ mod refusal;
 pub use address::{Address, AddressError};
 pub use codec::{CodecError, Frame, Message, Request, encode};
 pub use counting::*;
+pub use cpu_set::CpuSet;
 pub use figures::*;
 pub use handshake::*;
 pub use limits::MAX_FRAME;

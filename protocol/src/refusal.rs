@@ -14,6 +14,8 @@ pub struct Refusal {
     pub cause: String,
 }
 tag!(Refusal = 0x8000);
+// A reader that must not allocate decodes the first field alone.
+tag!(RefusalKind = 0x8000);
 
 impl Refusal {
     /// A refusal of this kind.

@@ -95,6 +95,12 @@ impl Native {
         self.encodings == [Encoding::new(sys::PERF_TYPE_SOFTWARE, config.into())]
     }
 
+    /// Whether it is one of the kernel's two software clocks.
+    pub fn is_clock(&self) -> bool {
+        self.is_software_event(sys::PERF_COUNT_SW_TASK_CLOCK)
+            || self.is_software_event(sys::PERF_COUNT_SW_CPU_CLOCK)
+    }
+
     /// Whether it is the kernel's generic hardware event `config`.
     pub fn is_hardware_event(&self, config: u32) -> bool {
         self.encodings.iter().all(|encoding| {

@@ -1,0 +1,218 @@
+//! What kind of machine this is, from `/proc` and `/sys` alone: no hypervisor is ever asked.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+/// The kernel's files under one root.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    root: PathBuf,
+}
+
+/// Whether the kernel's CPU clock for a thread includes the time stolen from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StealAccounting {
+    /// Stolen time is charged to whichever thread was running.
+    Included,
+    /// The kernel leaves it out (`CONFIG_PARAVIRT_TIME_ACCOUNTING`).
+    LeftOut,
+}
+
+/// DMI vendors and products that only virtual machines have.
+const VIRTUAL_PRODUCTS: &[&str] = &[
+    "QEMU",
+    "KVM",
+    "Virtual Machine",
+    "VMware",
+    "Xen",
+    "OpenStack",
+    "Cloud Hypervisor",
+    "Google Compute Engine",
+    "Amazon EC2",
+    "Parallels",
+    "Apple Virtualization",
+    "Alibaba Cloud ECS",
+];
+
+impl Machine {
+    /// The machine that this process runs on.
+    pub fn this() -> Self {
+        Self::at("/")
+    }
+
+    /// The machine whose `/proc`, `/sys` and `/boot` lie under `root`.
+    pub fn at(root: impl AsRef<Path>) -> Self {
+        Self {
+            root: root.as_ref().to_owned(),
+        }
+    }
+
+    /// A small file's text without the space around it, or nothing if it cannot be read.
+    pub fn text(&self, path: &str) -> String {
+        let bytes = fs::read(self.root.join(path)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes)
+            .trim_matches([' ', '\n', '\0'])
+            .to_owned()
+    }
+
+    /// The first CPU's value for `key` in `/proc/cpuinfo`.
+    pub fn cpuinfo(&self, key: &str) -> Option<String> {
+        let file = File::open(self.root.join("proc/cpuinfo")).ok()?;
+        let lines = BufReader::new(file).lines().map_while(Result::ok);
+        lines.take_while(|line| !line.is_empty()).find_map(|line| {
+            let (name, value) = line.split_once(':')?;
+            (name.trim() == key).then(|| value.trim().to_owned())
+        })
+    }
+
+    /// Whether the kernel runs under a hypervisor.
+    pub fn is_virtual(&self) -> bool {
+        if let Some(flags) = self.cpuinfo("flags") {
+            return flags.split(' ').any(|flag| flag == "hypervisor");
+        }
+        // Arm has no such flag. A guest calls its firmware through the hypervisor, and only
+        // a kernel that owns the hypervisor's level offers KVM.
+        if self.text("sys/firmware/devicetree/base/psci/method") == "hvc" || self.has_steal_driver()
+        {
+            return true;
+        }
+        let product = ["sys_vendor", "product_name"]
+            .map(|file| self.text(&format!("sys/class/dmi/id/{file}")))
+            .join(" ");
+        !self.root.join("sys/class/misc/kvm").exists()
+            && !product.contains(".metal")
+            && VIRTUAL_PRODUCTS.iter().any(|name| product.contains(name))
+    }
+
+    /// Whether the kernel has set up a paravirtual steal clock. Other hypervisors' clocks show
+    /// only by the steal that they report.
+    pub fn has_steal_driver(&self) -> bool {
+        let states = self.text("sys/devices/system/cpu/hotplug/states");
+        ["pvtime", "x86/kvm:"]
+            .iter()
+            .any(|state| states.contains(state))
+            || self.text("sys/hypervisor/type") == "xen"
+    }
+
+    /// How the kernel accounts steal, if its command line or its installed configuration tells.
+    pub fn steal_accounting(&self) -> Option<StealAccounting> {
+        if self
+            .text("proc/cmdline")
+            .split(' ')
+            .any(|word| word == "no-steal-acc")
+        {
+            return Some(StealAccounting::Included);
+        }
+        let release = self.text("proc/sys/kernel/osrelease");
+        let config = [
+            format!("boot/config-{release}"),
+            format!("lib/modules/{release}/config"),
+        ]
+        .into_iter()
+        .map(|path| self.text(&path))
+        .find(|config| config.contains("CONFIG_"))?;
+        Some(if config.contains("CONFIG_PARAVIRT_TIME_ACCOUNTING=y") {
+            StealAccounting::LeftOut
+        } else {
+            StealAccounting::Included
+        })
+    }
+
+    /// `kernel.perf_event_paranoid`, on a kernel that has perf events.
+    pub fn perf_event_paranoid(&self) -> Option<i32> {
+        self.text("proc/sys/kernel/perf_event_paranoid")
+            .parse()
+            .ok()
+    }
+
+    /// Whether the kernel has a driver for the CPU's own counters.
+    pub fn has_pmu(&self) -> bool {
+        let pmus = fs::read_dir(self.root.join("sys/bus/event_source/devices"));
+        pmus.into_iter()
+            .flatten()
+            .flatten()
+            .any(|pmu| pmu.file_name() == "cpu" || pmu.path().join("cpus").exists())
+    }
+
+    /// The CPUs that are `online`, `present` or `possible`.
+    pub fn cpus(&self, which: &str) -> Vec<u32> {
+        let list = self.text(&format!("sys/devices/system/cpu/{which}"));
+        let ranges = list.split(',').filter_map(|range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
+        });
+        ranges.flatten().map(u32::from).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with<T>(files: &[(&str, &str)], ask: impl Fn(&Machine) -> T) -> T {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        ask(&Machine::at(root.path()))
+    }
+
+    #[test]
+    fn guests_are_told_from_hosts() {
+        let vendor = ("sys/class/dmi/id/sys_vendor", "Amazon EC2\n");
+        assert!(with(
+            &[("proc/cpuinfo", "flags\t\t: fpu hypervisor\n")],
+            Machine::is_virtual
+        ));
+        assert!(!with(
+            &[("proc/cpuinfo", "flags\t\t: fpu vmx\n"), vendor],
+            Machine::is_virtual
+        ));
+        assert!(with(
+            &[("sys/firmware/devicetree/base/psci/method", "hvc\0")],
+            Machine::is_virtual
+        ));
+        assert!(with(&[vendor], Machine::is_virtual));
+        assert!(!with(
+            &[vendor, ("sys/class/dmi/id/product_name", "c7g.metal\n")],
+            Machine::is_virtual
+        ));
+        assert!(!with(&[], Machine::is_virtual));
+    }
+
+    #[test]
+    fn steal_accounting_follows_the_build_and_the_command_line() {
+        let release = ("proc/sys/kernel/osrelease", "6.1\n");
+        let on = ("boot/config-6.1", "CONFIG_PARAVIRT_TIME_ACCOUNTING=y\n");
+        let off = (
+            "boot/config-6.1",
+            "# CONFIG_PARAVIRT_TIME_ACCOUNTING is not set\n",
+        );
+        let overruled = ("proc/cmdline", "quiet no-steal-acc\n");
+        assert_eq!(
+            with(&[release, on], Machine::steal_accounting),
+            Some(StealAccounting::LeftOut)
+        );
+        assert_eq!(
+            with(&[release, off], Machine::steal_accounting),
+            Some(StealAccounting::Included)
+        );
+        assert_eq!(
+            with(&[release, on, overruled], Machine::steal_accounting),
+            Some(StealAccounting::Included)
+        );
+        assert_eq!(with(&[release], Machine::steal_accounting), None);
+    }
+
+    #[test]
+    fn cpu_lists_are_expanded() {
+        let online = [("sys/devices/system/cpu/online", "0-2,5\n")];
+        assert_eq!(
+            with(&online, |machine| machine.cpus("online")),
+            [0, 1, 2, 5]
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! The ioctls of a perf event, through a shared reference.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use perf_event::Counter;
+use perf_event_open_sys::ioctls;
+
+fn checked(status: libc::c_int) -> io::Result<()> {
+    if status < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+/// Starts or stops a counter. A leader takes its group along.
+pub fn set_enabled(counter: &Counter, enabled: bool) -> io::Result<()> {
+    let ioctl = if enabled {
+        ioctls::ENABLE
+    } else {
+        ioctls::DISABLE
+    };
+    // SAFETY: both ioctls take flags and touch no memory of ours.
+    checked(unsafe { ioctl(counter.as_raw_fd(), 0) })
+}
+
+/// Sends a counter's records to the ring of `owner`, which watches the same thread.
+pub fn redirect(counter: &Counter, owner: &Counter) -> io::Result<()> {
+    // SAFETY: the ioctl takes a descriptor and touches no memory of ours.
+    checked(unsafe { ioctls::SET_OUTPUT(counter.as_raw_fd(), owner.as_raw_fd()) })
+}
+
+/// Changes how many events pass between two samples.
+pub fn set_period(counter: &Counter, period: u64) -> io::Result<()> {
+    let address = (&raw const period).expose_provenance() as u64;
+    // SAFETY: the ioctl reads one u64 at this address, and `period` outlives the call.
+    checked(unsafe { ioctls::PERIOD(counter.as_raw_fd(), address) })
+}
+
+/// A counter's descriptor, for waiting on its ring.
+pub fn descriptor(counter: &Counter) -> BorrowedFd<'_> {
+    // SAFETY: `counter` keeps the descriptor open for as long as it is borrowed.
+    unsafe { BorrowedFd::borrow_raw(counter.as_raw_fd()) }
+}

@@ -1,0 +1,105 @@
+//! Steal as a guest's own kernel reports it, in `/proc/stat`.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+/// Nanoseconds in one of `/proc/stat`'s ticks. Linux fixes it on x86-64 and arm64.
+pub const TICK_NS: u64 = 10_000_000;
+
+/// One `cpu` line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuLine {
+    /// The CPU's number, or `None` for the sum over all.
+    pub cpu: Option<u32>,
+    /// Time spent running anything.
+    pub busy_ns: u64,
+    /// Time that the host gave to others.
+    pub steal_ns: u64,
+}
+
+impl CpuLine {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let (cpu, rest) = str::from_utf8(line)
+            .ok()?
+            .strip_prefix("cpu")?
+            .split_once(' ')?;
+        let mut fields = rest.split_ascii_whitespace().map(str::parse::<u64>);
+        let mut ticks = [0; 8];
+        for tick in &mut ticks {
+            *tick = fields.next()?.ok()?.saturating_mul(TICK_NS);
+        }
+        let [user, nice, system, _idle, _iowait, irq, softirq, steal_ns] = ticks;
+        Some(Self {
+            cpu: if cpu.is_empty() {
+                None
+            } else {
+                Some(cpu.parse().ok()?)
+            },
+            busy_ns: [user, nice, system, irq, softirq]
+                .into_iter()
+                .fold(0, u64::saturating_add),
+            steal_ns,
+        })
+    }
+}
+
+/// Calls `each` with the `cpu` lines of this machine's `/proc/stat`. It does not allocate.
+pub fn read(each: impl FnMut(CpuLine)) -> io::Result<()> {
+    read_from(File::open("/proc/stat")?, each)
+}
+
+/// Calls `each` with the `cpu` lines at the start of `stat`.
+pub fn read_from(mut stat: impl Read, mut each: impl FnMut(CpuLine)) -> io::Result<()> {
+    let (mut buffer, mut held) = ([0; 2048], 0);
+    loop {
+        let filled = match stat.read(&mut buffer[held..]) {
+            Ok(0) => return Ok(()),
+            Ok(read) => held + read,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error),
+        };
+        let whole = buffer[..filled]
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |at| at + 1);
+        for line in buffer[..whole].split_inclusive(|&byte| byte == b'\n') {
+            match CpuLine::parse(line) {
+                Some(line) => each(line),
+                None => return Ok(()),
+            }
+        }
+        buffer.copy_within(whole..filled, 0);
+        held = filled - whole;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cpu_of_a_large_machine_is_read() {
+        let mut stat = "cpu  1 2 3 400 500 6 7 8 0 0\n".to_owned();
+        stat.extend((0..300).map(|cpu| format!("cpu{cpu} 10 0 0 99999 0 0 0 {cpu} 0 0\n")));
+        stat += &format!("intr{}\ncpu999 0 0 0 0 0 0 0 0\n", " 0".repeat(5000));
+        let mut lines = Vec::new();
+        read_from(stat.as_bytes(), |line| lines.push(line)).unwrap();
+        assert_eq!(lines.len(), 301);
+        assert_eq!(
+            lines[0],
+            CpuLine {
+                cpu: None,
+                busy_ns: 190_000_000,
+                steal_ns: 80_000_000
+            }
+        );
+        assert_eq!(
+            lines[300],
+            CpuLine {
+                cpu: Some(299),
+                busy_ns: 100_000_000,
+                steal_ns: 2_990_000_000
+            }
+        );
+    }
+}

@@ -1,0 +1,31 @@
+//! What a thread can tell about its own running where the guest forbids perf.
+
+use super::account::Shared;
+use crate::sys::thread;
+use crate::time;
+
+/// The thread's state just before a mark.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Blind {
+    virtual_ns: i64,
+    switches: u64,
+}
+
+impl Blind {
+    pub fn now() -> Self {
+        // The virtual clock may ask the broker, which switches the thread out: it comes first.
+        let virtual_ns = time::virtual_nsec();
+        Self {
+            virtual_ns,
+            switches: thread::usage().switches,
+        }
+    }
+
+    /// `None` if the thread has kept its CPU since then.
+    pub fn shared_since(self, vcpus: u32) -> Option<Shared> {
+        (thread::usage().switches != self.switches).then(|| Shared {
+            ran_ns: u64::try_from(time::virtual_nsec() - self.virtual_ns).unwrap_or(0),
+            confined: vcpus == 1,
+        })
+    }
+}

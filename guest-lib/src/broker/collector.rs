@@ -1,0 +1,141 @@
+//! The library's one thread. It hands spans to the agent before either side's ring overflows,
+//! so that a thread that reads once an hour is as right as one that reads often.
+//!
+//! It starts with the first brokered count and ends soon after the last.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use perf_event::Counter;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use vpapi_counters::perf;
+
+use crate::sys::fork::{Generation, PerProcess};
+use crate::sys::thread;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// Something with spans to hand over.
+pub(super) trait Collect: Send + Sync {
+    /// Hands them over, and returns for how many milliseconds the agent keeps full detail.
+    fn collect(&self) -> Option<u32>;
+}
+
+#[derive(Default)]
+struct Registry {
+    /// What the thread waits on, while it lives.
+    epoll: Option<Arc<OwnedFd>>,
+    clients: BTreeMap<u64, Weak<dyn Collect>>,
+    issued: u64,
+}
+
+/// Keeps a client on the collector's list.
+pub(super) struct Subscription(u64, Generation);
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if self.1.is_current() {
+            registry().clients.remove(&self.0);
+        }
+    }
+}
+
+fn registry() -> MutexGuard<'static, Registry> {
+    static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+    REGISTRY
+        .get()
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Registry {
+    fn thread(&mut self) -> Option<Arc<OwnedFd>> {
+        if self.epoll.is_none() {
+            let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).ok()?);
+            let theirs = Arc::clone(&epoll);
+            thread::spawn_deaf("vpapi-collect", move || run(&theirs)).ok()?;
+            self.epoll = Some(epoll);
+        }
+        self.epoll.clone()
+    }
+}
+
+/// Starts the thread if it is not running.
+pub(super) fn wake_up() {
+    registry().thread();
+}
+
+/// Has `client` collected now and then, and whenever one of its `rings` fills up. Without
+/// the thread, long unread stretches only get wider bounds, so a failure here is no error.
+pub(super) fn subscribe<'a>(
+    client: Arc<dyn Collect>,
+    rings: impl Iterator<Item = &'a Counter>,
+) -> Option<Subscription> {
+    let mut registry = registry();
+    let epoll = registry.thread()?;
+    registry.issued += 1;
+    let id = registry.issued;
+    for ring in rings {
+        // Edge-triggered, since the ring of a thread that has ended stays ready for ever.
+        epoll::add(
+            &epoll,
+            perf::descriptor(ring),
+            EventData::new_u64(id),
+            EventFlags::IN | EventFlags::ET,
+        )
+        .ok()?;
+    }
+    registry.clients.insert(id, Arc::downgrade(&client));
+    Some(Subscription(id, Generation::now()))
+}
+
+fn run(epoll: &OwnedFd) {
+    let mut ready = Vec::with_capacity(64);
+    // Until the agent has said how long it keeps detail, assume a guest that exits often.
+    let mut due = Instant::now() + LONGEST_PAUSE / 4;
+    loop {
+        ready.clear();
+        let pause = due
+            .saturating_duration_since(Instant::now())
+            .try_into()
+            .ok();
+        if epoll::wait(
+            epoll,
+            rustix::buffer::spare_capacity(&mut ready),
+            pause.as_ref(),
+        )
+        .is_err()
+        {
+            std::thread::sleep(SHORTEST_PAUSE);
+        }
+        let all = Instant::now() >= due;
+        let clients: Vec<_> = {
+            let mut registry = registry();
+            if all && registry.clients.is_empty() {
+                registry.epoll = None;
+                return;
+            }
+            let wanted = |id: u64| {
+                all || ready
+                    .iter()
+                    .any(|event: &epoll::Event| event.data.u64() == id)
+            };
+            registry
+                .clients
+                .iter()
+                .filter(|(id, _)| wanted(**id))
+                .map(|(_, client)| client.clone())
+                .collect()
+        };
+        let detail_ms = clients
+            .iter()
+            .filter_map(|client| client.upgrade()?.collect())
+            .min();
+        let pause = Duration::from_millis(detail_ms.map_or(u64::MAX, |ms| u64::from(ms) / 2));
+        let next = Instant::now() + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        due = if all { next } else { due.min(next) };
+    }
+}

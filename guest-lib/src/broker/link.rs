@@ -1,0 +1,275 @@
+//! One blocking connection to the agent. Only `call_explained` and `located` allocate.
+
+use std::io::{self, Read};
+use std::os::fd::IntoRawFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use socket2::{SockAddr, Socket, Type};
+use vpapi_counters::clock;
+use vpapi_protocol::{
+    Address, Frame, Hello, Message, NEWEST_VERSION, OLDEST_VERSION, Refusal, RefusalKind, Request,
+    encode,
+};
+
+use crate::sys::fork::Generation;
+use crate::{Config, Error, ErrorKind, Result};
+
+/// A silent agent is not dialled again before this time, so that a program that asks about a
+/// hundred events waits once.
+static QUIET_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+const SILENT: &str = "the broker did not answer in time";
+
+pub(crate) struct Link {
+    /// `None` once the stream is out of step or gone.
+    socket: Option<Socket>,
+    /// Tells our socket from a file that took its number after the program closed it.
+    inode: u64,
+    generation: Generation,
+    timeout: Duration,
+    epoch: u64,
+}
+
+fn broken(cause: &'static str) -> Error {
+    Error::new(ErrorKind::Broker, cause)
+}
+
+/// Adds the broker's address, and where that came from, to an error of the connection.
+pub(super) fn located(error: Error) -> Error {
+    match Config::get() {
+        Ok(Config {
+            broker: Some(broker),
+            timeout,
+            ..
+        }) if error.kind() == ErrorKind::Broker => {
+            let (address, origin, ms) = (&broker.address, &broker.origin, timeout.as_millis());
+            Error::new(
+                error.kind(),
+                format!("{error} ({address}, from {origin}; the timeout is {ms} ms)"),
+            )
+        }
+        _ => error,
+    }
+}
+
+fn error_kind(kind: RefusalKind) -> ErrorKind {
+    match kind {
+        RefusalKind::UnknownEvent => ErrorKind::UnknownEvent,
+        RefusalKind::Unavailable => ErrorKind::Unavailable,
+        RefusalKind::Forbidden => ErrorKind::Forbidden,
+        RefusalKind::Conflict => ErrorKind::Conflict,
+        RefusalKind::Limit => ErrorKind::Limit,
+        _ => ErrorKind::Broker,
+    }
+}
+
+fn inode(socket: &Socket) -> Option<u64> {
+    rustix::fs::fstat(socket).ok().map(|stat| stat.st_ino)
+}
+
+impl Link {
+    /// Connects to the configured broker and shakes hands.
+    pub fn dial() -> Result<Self> {
+        let config = Config::get()?;
+        let Some(broker) = &config.broker else {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "no broker is configured (VPAPI_BROKER)",
+            ));
+        };
+        if clock::monotonic() < QUIET_UNTIL.load(Ordering::Relaxed) {
+            return Err(broken(SILENT));
+        }
+        let timeout = config.timeout;
+        let socket = connect(&broker.address, timeout).map_err(|error| failure(&error, timeout))?;
+        let inode = inode(&socket).unwrap_or_default();
+        let mut link = Self {
+            socket: Some(socket),
+            inode,
+            generation: Generation::now(),
+            timeout,
+            epoch: 0,
+        };
+        // A refusal here is lasting, so no read in a signal handler gets this far with it.
+        let welcome = link.call_explained(&Hello::ours(), &mut [0; 1024])?;
+        if !(OLDEST_VERSION..=NEWEST_VERSION).contains(&welcome.version) {
+            return Err(broken(
+                "the broker chose a protocol version that was not offered",
+            ));
+        }
+        link.epoch = welcome.epoch;
+        Ok(link)
+    }
+
+    /// Changes when the agent or the VM's process does.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Whether another call could work.
+    pub fn is_usable(&self) -> bool {
+        self.socket.is_some()
+    }
+
+    /// Sends a message that has no answer.
+    pub fn send(&mut self, message: &impl Message, buffer: &mut [u8]) -> Result<()> {
+        let length = encode(message, buffer).or(Err(Error::new(
+            ErrorKind::Limit,
+            "the request does not fit in one frame",
+        )))?;
+        if !self.generation.is_current() || self.socket.as_ref().and_then(inode) != Some(self.inode)
+        {
+            self.close();
+        }
+        let mut rest = &buffer[..length];
+        self.persist(|socket| {
+            rest = &rest[socket.send_with_flags(rest, libc::MSG_NOSIGNAL)?..];
+            Ok(rest.is_empty())
+        })
+    }
+
+    /// Sends a request and waits for its reply. A refusal keeps its kind and loses its words.
+    pub fn call<R: Request>(&mut self, request: &R, buffer: &mut [u8]) -> Result<R::Reply> {
+        self.call_as(request, buffer, false)
+    }
+
+    /// Like [`Link::call`], and a refusal keeps its words.
+    pub fn call_explained<R: Request>(
+        &mut self,
+        request: &R,
+        buffer: &mut [u8],
+    ) -> Result<R::Reply> {
+        self.call_as(request, buffer, true)
+    }
+
+    /// Like [`Link::call`], for any message that the reply's frame decodes as.
+    pub fn call_as<M: Message>(
+        &mut self,
+        request: &impl Request,
+        buffer: &mut [u8],
+        explained: bool,
+    ) -> Result<M> {
+        self.send(request, buffer)?;
+        let mut filled = 0;
+        self.persist(|mut socket| match socket.read(&mut buffer[filled..])? {
+            0 if filled < buffer.len() => Err(io::ErrorKind::ConnectionReset.into()),
+            read => {
+                filled += read;
+                Ok(read == 0 || !matches!(Frame::parse(&buffer[..filled]), Ok(None)))
+            }
+        })?;
+        let frame = Frame::parse(&buffer[..filled])
+            .ok()
+            .flatten()
+            .filter(|frame| frame.size() == filled);
+        let reply = frame.and_then(|frame| match frame.tag {
+            Refusal::TAG if explained => frame.decode::<Refusal>().ok().map(|refusal| {
+                let cause: String = refusal
+                    .cause
+                    .chars()
+                    .map(|c| if c.is_control() { ' ' } else { c })
+                    .collect();
+                Err(Error::new(
+                    error_kind(refusal.kind),
+                    format!("the broker refused: {cause}"),
+                ))
+            }),
+            Refusal::TAG => frame.decode().ok().map(|kind| {
+                Err(Error::new(
+                    error_kind(kind),
+                    "the broker refused the request",
+                ))
+            }),
+            _ => frame.decode().ok().map(Ok),
+        });
+        reply.unwrap_or_else(|| {
+            self.close();
+            Err(broken("the broker's answer makes no sense"))
+        })
+    }
+
+    /// Repeats `step` until it says that it is done, for no longer than the timeout.
+    fn persist(&mut self, mut step: impl FnMut(&Socket) -> io::Result<bool>) -> Result<()> {
+        let socket = self
+            .socket
+            .as_ref()
+            .ok_or(broken("the connection to the broker was lost"))?;
+        let started = clock::monotonic();
+        let mut shortened = false;
+        let outcome = loop {
+            match step(socket) {
+                Ok(true) if shortened => break set_timeouts(socket, self.timeout),
+                Ok(true) => break Ok(()),
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => break Err(error),
+                _ => {}
+            }
+            let left = self
+                .timeout
+                .saturating_sub(Duration::from_nanos(clock::monotonic() - started));
+            shortened = true;
+            if left < Duration::from_millis(1) || set_timeouts(socket, left).is_err() {
+                break Err(io::ErrorKind::TimedOut.into());
+            }
+        };
+        outcome.map_err(|error| {
+            self.close();
+            failure(&error, self.timeout)
+        })
+    }
+
+    fn close(&mut self) {
+        if let Some(socket) = self
+            .socket
+            .take()
+            .filter(|socket| inode(socket) != Some(self.inode))
+        {
+            // The number is no longer ours to close.
+            let _ = socket.into_raw_fd();
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+fn set_timeouts(socket: &Socket, timeout: Duration) -> io::Result<()> {
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))
+}
+
+fn connect(address: &Address, timeout: Duration) -> io::Result<Socket> {
+    let address = match address {
+        Address::Vsock { cid, port } => SockAddr::vsock(*cid, *port),
+        Address::Unix(path) => SockAddr::unix(path)?,
+    };
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.connect_timeout(&address, timeout)?;
+    set_timeouts(&socket, timeout)?;
+    Ok(socket)
+}
+
+fn failure(error: &io::Error, timeout: Duration) -> Error {
+    use io::ErrorKind::*;
+    broken(match (error.kind(), error.raw_os_error()) {
+        (TimedOut | WouldBlock, _) => {
+            let pause = u64::try_from(timeout.as_nanos()).unwrap_or(0);
+            QUIET_UNTIL.store(clock::monotonic() + pause, Ordering::Relaxed);
+            SILENT
+        }
+        (NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected, _) => {
+            "no agent listens at the broker's address, or it hung up"
+        }
+        (PermissionDenied, _) => "this user may not open the broker's socket",
+        (_, Some(libc::EAFNOSUPPORT | libc::ENODEV | libc::ENETUNREACH)) => {
+            "this guest has no vsock device"
+        }
+        (_, Some(libc::EMFILE | libc::ENFILE)) => {
+            "there is no free descriptor for the broker's socket"
+        }
+        _ => "the connection to the broker failed",
+    })
+}

@@ -1,0 +1,220 @@
+//! The conversation of one event set with the agent: marks, spans and tallies.
+
+use std::mem;
+
+use rustix::thread::{CpuSet as Affinity, sched_getaffinity, sched_setaffinity};
+use vpapi_counters::clock;
+use vpapi_protocol::limits::MARK_TAGS;
+use vpapi_protocol::{
+    CpuSet, Layout, MAX_FRAME, Mark, Nudge, Open, OpenedHead, Resolve, Resolved, Selection, Span,
+};
+
+use super::Link;
+use crate::sys::{mark, thread};
+use crate::{Config, Error, ErrorKind, Result};
+
+/// Marks that are edges of spans take turns with the lower half of the tags, and those that
+/// only align clocks or show a CPU with the upper half.
+const TURNS: u8 = MARK_TAGS / 2;
+
+pub(super) struct Session {
+    open: Open,
+    fingerprint: u64,
+    link: Option<Link>,
+    buffer: Vec<u8>,
+    /// The next request, as far as it is known.
+    request: Box<Resolve>,
+    /// A request without spans, for marks that must arrive before them.
+    aside: Box<Resolve>,
+    received: u64,
+    lane: u16,
+    vcpus: u32,
+    known_cpus: CpuSet,
+    /// Whether mark instructions exit here, once that is known.
+    marks_exit: Option<bool>,
+    turns: [u8; 2],
+}
+
+/// Why a mark is made.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Edge,
+    Aside,
+}
+
+impl Session {
+    pub fn new(selection: Selection, layout: &Layout) -> Self {
+        Self {
+            open: Open {
+                selection,
+                mark_table: mark::table(),
+            },
+            fingerprint: layout.fingerprint(),
+            link: None,
+            buffer: vec![0; MAX_FRAME],
+            request: Box::default(),
+            aside: Box::default(),
+            received: 0,
+            lane: 0,
+            vcpus: 0,
+            known_cpus: CpuSet::default(),
+            marks_exit: Config::get()
+                .ok()
+                .filter(|config| !config.marks)
+                .map(|_| false),
+            turns: [0; 2],
+        }
+    }
+
+    pub fn vcpus(&self) -> u32 {
+        self.vcpus
+    }
+
+    /// Has the agent start the counters. `explained` lets a failure allocate its cause.
+    pub fn open(&mut self, explained: bool) -> Result<()> {
+        let was_connected = self.link.is_some();
+        match self.try_open(explained) {
+            Err(_) if was_connected && self.link.is_none() => self.try_open(explained),
+            outcome => outcome,
+        }
+    }
+
+    fn try_open(&mut self, explained: bool) -> Result<()> {
+        self.request.marks.clear();
+        self.request.spans.clear();
+        let mut link = self.link.take().map_or_else(Link::dial, Ok)?;
+        let head = link.call_as::<OpenedHead>(&self.open, &mut self.buffer, explained);
+        self.received = clock::raw();
+        self.link = link.is_usable().then_some(link);
+        let head = head?;
+        if head.fingerprint != self.fingerprint {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "the host now counts these events differently: add them anew",
+            ));
+        }
+        (self.lane, self.vcpus, self.known_cpus) = (head.lane, head.vcpus, head.known_cpus);
+        if self.marks_exit.is_none() {
+            self.marks_exit = Some(true);
+            if !head.marks_exit {
+                self.mark(Purpose::Aside);
+                self.marks_exit = Some(self.send_marks()? > 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Causes an exit, and queues its description for the next request.
+    #[inline(always)]
+    pub fn mark(&mut self, purpose: Purpose) -> Mark {
+        let turn = &mut self.turns[purpose as usize];
+        *turn = (*turn + 1) % TURNS;
+        let (tag, nudged) = (
+            purpose as u8 * TURNS + *turn,
+            self.marks_exit == Some(false),
+        );
+        let (cpu, before) = (thread::cpu(), clock::raw());
+        match &mut self.link {
+            // A failure shows at the next request.
+            Some(link) if nudged => drop(link.send(&Nudge, &mut self.buffer)),
+            Some(_) => mark::exit(self.lane, tag),
+            None => {}
+        }
+        let after = clock::raw();
+        let mark = Mark {
+            tag,
+            nudged,
+            cpu: (thread::cpu() == cpu).then_some(cpu),
+            before,
+            after,
+        };
+        let _ = self.request.marks.try_push(mark);
+        mark
+    }
+
+    /// Queues a span. Returns whether the request is now full.
+    pub fn push(&mut self, span: Span) -> bool {
+        let _ = self.request.spans.try_push(span);
+        self.request.spans.is_full()
+    }
+
+    /// Sends the queued marks and spans.
+    pub fn resolve(&mut self, complete: bool, release: bool) -> Result<Resolved> {
+        for mark in &self.request.marks {
+            mark.cpu
+                .into_iter()
+                .for_each(|cpu| self.known_cpus.insert(cpu));
+        }
+        for index in 0..self.request.spans.len() {
+            self.introduce(self.request.spans[index].cpu)?;
+        }
+        if self.marks_exit == Some(false) && self.request.spans.len() > 1 {
+            // Without mark instructions, only a whole round trip aligns the clocks at this end.
+            self.send_marks()?;
+        }
+        (self.request.complete, self.request.release) = (complete, release);
+        let resolved = self.exchange()?;
+        if resolved.trouble != 0 {
+            self.known_cpus = CpuSet::default();
+        }
+        Ok(resolved)
+    }
+
+    /// Opens the session only to show the agent every CPU that the calling thread may use.
+    pub fn introduce_cpus(&mut self) -> Result<()> {
+        self.open(false)?;
+        let allowed = sched_getaffinity(None)
+            .map_err(|error| Error::system("read the thread's affinity", error))?;
+        (0..)
+            .take(Affinity::MAX_CPU)
+            .filter(|&cpu| allowed.is_set(cpu as usize))
+            .try_for_each(|cpu| self.introduce(cpu))?;
+        self.resolve(true, true).map(drop)
+    }
+
+    /// Makes a mark on `cpu` if the agent does not know its vCPU. The thread moves there for a
+    /// moment; if it may not, the agent reports the CPU's spans as a gap.
+    fn introduce(&mut self, cpu: u32) -> Result<()> {
+        if self.known_cpus.contains(cpu) || cpu as usize >= Affinity::MAX_CPU {
+            return Ok(());
+        }
+        self.known_cpus.insert(cpu);
+        if self.request.marks.len() >= TURNS.into() {
+            self.send_marks()?;
+        }
+        let mut there = Affinity::new();
+        there.set(cpu as usize);
+        if let Ok(home) = sched_getaffinity(None)
+            && sched_setaffinity(None, &there).is_ok()
+        {
+            self.mark(Purpose::Aside);
+            let _ = sched_setaffinity(None, &home);
+        }
+        Ok(())
+    }
+
+    /// Sends the queued marks alone, and returns how many of them the agent found.
+    fn send_marks(&mut self) -> Result<u8> {
+        self.aside.marks = self.request.marks.take();
+        mem::swap(&mut self.request, &mut self.aside);
+        let resolved = self.exchange();
+        mem::swap(&mut self.request, &mut self.aside);
+        Ok(resolved?.marks_found)
+    }
+
+    fn exchange(&mut self) -> Result<Resolved> {
+        (self.request.received, self.request.sent) = (self.received, clock::raw());
+        let link = self.link.as_mut().ok_or(Error::new(
+            ErrorKind::Broker,
+            "the connection to the broker was lost",
+        ));
+        let resolved = link.and_then(|link| link.call(&*self.request, &mut self.buffer));
+        self.received = clock::raw();
+        self.request.marks.clear();
+        self.request.spans.clear();
+        if resolved.is_err() {
+            self.link = None;
+        }
+        resolved
+    }
+}

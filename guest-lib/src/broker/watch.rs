@@ -1,0 +1,159 @@
+//! The perf rings in which the guest's kernel records when the measured code ran.
+
+use std::io;
+
+use perf_event::{Builder, Clock, SampleFlag, Sampler, events::Software};
+use perf_event_open_sys::bindings as sys;
+use vpapi_counters::machine::Machine;
+use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead};
+
+use super::spans::{Switch, SwitchKind, Tracker};
+use crate::local::explain;
+use crate::{Error, ErrorKind, Options, Result, Target};
+
+/// Room for 5,400 switches. The collector is woken at a quarter of it.
+const RING_BYTES: usize = 128 * 1024;
+/// For CPUs that are offline, and for users who may lock little memory.
+const SMALL_RING_BYTES: usize = 8 * 1024;
+/// No record of ours is larger.
+const RECORD_BYTES: usize = 64;
+
+/// One ring, and where its records have got to.
+pub(super) struct Watch {
+    pub ring: Sampler,
+    pub tracker: Tracker,
+    bytes: usize,
+    /// The kernel's next record of a loss is about one that is known already.
+    reported: bool,
+    /// The CPU that it is bound to. Without one, it follows the thread that opened it.
+    cpu: Option<u32>,
+}
+
+impl Watch {
+    /// The rings for the target of `options`, switched off.
+    pub fn open(options: &Options) -> Result<Vec<Self>> {
+        let thread = match options.target {
+            Target::Caller => 0,
+            Target::Thread(id) => id,
+            Target::Cpu(_) => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "the broker counts for threads, not for whole CPUs",
+                ));
+            }
+        };
+        let watches = if thread == 0 && !options.inherit {
+            Self::one(
+                Builder::new(Software::DUMMY),
+                None,
+                &[RING_BYTES, SMALL_RING_BYTES],
+            )
+            .map(|watch| vec![watch])
+        } else {
+            // The kernel maps an inherited event only if it is bound to a CPU. Its clock tells
+            // whether anything is running there, and its exit records end a task's last span.
+            let machine = Machine::this();
+            let online = machine.cpus("online");
+            let on_cpu = |cpu| {
+                let mut builder = Builder::new(Software::TASK_CLOCK);
+                builder
+                    .observe_pid(thread)
+                    .one_cpu(cpu as usize)
+                    .inherit(options.inherit)
+                    .task(true);
+                let sizes = [RING_BYTES, SMALL_RING_BYTES];
+                Self::one(
+                    builder,
+                    Some(cpu),
+                    &sizes[usize::from(!online.contains(&cpu))..],
+                )
+            };
+            let watches: io::Result<Vec<_>> =
+                machine.cpus("possible").into_iter().map(on_cpu).collect();
+            watches.and_then(|all| {
+                if all.is_empty() {
+                    Err(io::Error::other("/sys lists no CPUs"))
+                } else {
+                    Ok(all)
+                }
+            })
+        };
+        watches
+            .map_err(|error| explain("context switches, which the broker needs", false, 2, &error))
+    }
+
+    fn one(mut builder: Builder<'_>, cpu: Option<u32>, sizes: &[usize]) -> io::Result<Self> {
+        builder
+            .context_switch(true)
+            .sample_id_all(true)
+            .sample(SampleFlag::TIME | SampleFlag::CPU)
+            .read_format(GROUP_FORMAT)
+            .clockid(Clock::MONOTONIC_RAW);
+        let bytes = sizes[0].max(rustix::param::page_size());
+        match builder.wakeup_watermark(bytes / 4).build()?.sampled(bytes) {
+            Ok(ring) => Ok(Self {
+                ring,
+                tracker: Tracker::since(0),
+                bytes,
+                reported: false,
+                cpu,
+            }),
+            Err(_) if sizes.len() > 1 => Self::one(builder, cpu, &sizes[1..]),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.cpu.is_some()
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        perf::set_enabled(&self.ring, enabled)
+    }
+
+    /// The CPU of a bound ring, if the measured code is on it at this moment.
+    pub fn running_on(&self) -> Option<u32> {
+        let clock = || {
+            GroupRead::read(&self.ring, &mut [0; GroupRead::MAX_BYTES])
+                .ok()?
+                .members()
+                .next()
+        };
+        self.cpu.filter(|_| clock() != clock())
+    }
+
+    /// Empties the ring into `each`. Returns whether records may have been lost.
+    pub fn drain(&mut self, mut each: impl FnMut(&mut Tracker, Switch)) -> bool {
+        let (mut drained, mut lost) = (0, false);
+        while let Some(record) = self.ring.next_record() {
+            let mut buffer = [0; RECORD_BYTES];
+            let body = perf::record_body(&record, &mut buffer).unwrap_or_default();
+            drained += size_of::<sys::perf_event_header>() + body.len();
+            let misc = u32::from(record.misc());
+            let kind = match record.ty() {
+                sys::PERF_RECORD_SWITCH if misc & sys::PERF_RECORD_MISC_SWITCH_OUT == 0 => {
+                    SwitchKind::In
+                }
+                sys::PERF_RECORD_SWITCH if misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 => {
+                    SwitchKind::Preempted
+                }
+                sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_EXIT => SwitchKind::Left,
+                other => {
+                    lost |= other == sys::PERF_RECORD_LOST;
+                    continue;
+                }
+            };
+            // Every record ends with its time and its CPU.
+            let tail = &body[body.len().saturating_sub(16)..];
+            if let (Some(time), Some(cpu)) = (perf::word(tail, 0), perf::word(tail, 1)) {
+                let cpu = u32::try_from(cpu & u64::from(u32::MAX)).unwrap_or_default();
+                each(&mut self.tracker, Switch { time, cpu, kind });
+            }
+        }
+        // The kernel reports a loss only with the next record that fits, which may be long after.
+        let full = drained + 2 * RECORD_BYTES >= self.bytes;
+        let news = full || (lost && !self.reported);
+        self.reported = full || (self.reported && !lost);
+        news
+    }
+}

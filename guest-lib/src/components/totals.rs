@@ -1,0 +1,179 @@
+//! A meter over running totals that somebody else keeps.
+
+use crate::meter::{Meter, Then};
+use crate::{Bounds, Gap, Reading, Result, Source};
+
+/// Reads totals that only grow.
+pub(crate) trait Gauge: Send {
+    /// Where the totals come from.
+    fn source(&self) -> Source;
+
+    /// Gives each total, and its bounds if it is not exact. It must not allocate.
+    ///
+    /// Returns the totals' epoch: those of two epochs cannot be subtracted from each other.
+    fn totals(&mut self, totals: &mut [Reading]) -> Result<u64>;
+}
+
+/// Counts how far a [`Gauge`]'s totals have moved since the start.
+pub(crate) struct Totals<G> {
+    gauge: G,
+    epoch: u64,
+    now: Vec<Reading>,
+    progress: Vec<Progress>,
+}
+
+#[derive(Clone, Copy)]
+struct Progress {
+    /// The total at the start.
+    first: Reading,
+    /// The total at the last read.
+    last: i64,
+    /// The sum of the steps that were believed.
+    moved: i64,
+    gap: Option<Gap>,
+}
+
+impl Progress {
+    fn from(first: Reading) -> Self {
+        Self {
+            first,
+            last: first.value,
+            moved: 0,
+            gap: None,
+        }
+    }
+
+    fn advance(&mut self, now: Reading, same_epoch: bool) -> Reading {
+        match now.value.saturating_sub(self.last) {
+            _ if !same_epoch => self.gap = self.gap.or(Some(Gap::BrokerLost)),
+            step @ 0.. => self.moved = self.moved.saturating_add(step),
+            _ => self.gap = self.gap.or(Some(Gap::Implausible)),
+        }
+        self.last = now.value;
+
+        let (first, value) = (self.first, self.moved);
+        let above = |total: Reading| Some(total.bounds().high?.saturating_sub(total.value));
+        let below = |total: Reading| total.value.saturating_sub(total.bounds().low);
+        let bounds = Bounds {
+            low: above(first).map_or(0, |above| {
+                value
+                    .saturating_sub(above)
+                    .saturating_sub(below(now))
+                    .max(0)
+            }),
+            high: above(now)
+                .filter(|_| self.gap.is_none())
+                .map(|above| value.saturating_add(above).saturating_add(below(first))),
+        };
+        let mut reading = Reading { value, ..now };
+        reading.quality.gap = self.gap.or(now.quality.gap);
+        reading.quality.bounds = (bounds
+            != Bounds {
+                low: value,
+                high: Some(value),
+            })
+        .then_some(bounds);
+        reading
+    }
+}
+
+impl<G: Gauge> Totals<G> {
+    /// A meter for a gauge with this many totals.
+    pub fn new(gauge: G, totals: usize) -> Self {
+        let zero = Reading::exact(0, gauge.source());
+        Self {
+            gauge,
+            epoch: 0,
+            now: vec![zero; totals],
+            progress: vec![Progress::from(zero); totals],
+        }
+    }
+
+    fn restart(&mut self) {
+        for (progress, now) in self.progress.iter_mut().zip(&self.now) {
+            *progress = Progress::from(*now);
+        }
+    }
+}
+
+impl<G: Gauge> Meter for Totals<G> {
+    fn source(&self) -> Source {
+        self.gauge.source()
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.epoch = self.gauge.totals(&mut self.now)?;
+        self.restart();
+        Ok(())
+    }
+
+    fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
+        let outcome = self.gauge.totals(&mut self.now).map(|epoch| {
+            for ((progress, now), count) in self.progress.iter_mut().zip(&self.now).zip(counts) {
+                *count = progress.advance(*now, epoch == self.epoch);
+            }
+            self.epoch = epoch;
+        });
+        if then == Then::Reset {
+            self.restart();
+            if outcome.is_err() {
+                // The totals of this moment are unknown, so the next step has no start.
+                self.epoch = !self.epoch;
+            }
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn exact(value: i64) -> Reading {
+        Reading::exact(value, Source::Kernel)
+    }
+
+    #[test]
+    fn a_total_that_falls_or_changes_epoch_leaves_a_gap() {
+        let mut progress = Progress::from(exact(500));
+        assert_eq!(progress.advance(exact(510), true), exact(10));
+        let fallen = progress.advance(exact(3), true);
+        assert_eq!(
+            (fallen.value, fallen.quality.gap),
+            (10, Some(Gap::Implausible))
+        );
+        assert_eq!(
+            progress.advance(exact(8), true).bounds(),
+            Bounds {
+                low: 15,
+                high: None
+            }
+        );
+
+        let moved = Progress::from(exact(500)).advance(exact(9000), false);
+        assert_eq!((moved.value, moved.quality.gap), (0, Some(Gap::BrokerLost)));
+    }
+
+    #[test]
+    fn the_bounds_of_both_ends_add_up() {
+        let coarse = |value| {
+            let mut total = exact(value);
+            total.quality.bounds = Some(Bounds {
+                low: value,
+                high: Some(value + 10),
+            });
+            total
+        };
+        let moved = Progress::from(coarse(100)).advance(coarse(150), true);
+        assert_eq!(
+            (moved.value, moved.bounds()),
+            (
+                50,
+                Bounds {
+                    low: 40,
+                    high: Some(60)
+                }
+            )
+        );
+    }
+}

@@ -1,0 +1,47 @@
+//! What can be counted here.
+
+use std::sync::OnceLock;
+
+use vpapi_counters::{catalog, machine::Machine};
+
+use crate::set::Wiring;
+use crate::{Config, NativeInfo, Options, Result, Source, broker};
+
+/// How an event would be counted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventInfo {
+    /// The source that would count it.
+    pub source: Source,
+    /// The native events that it is the sum of, each with its weight.
+    pub terms: Vec<(i64, String)>,
+}
+
+/// Succeeds exactly when `name` could be added to an empty set with these options.
+pub fn query(name: &str, options: &Options) -> Result<EventInfo> {
+    Ok(Wiring::connect(&[name.trim()], options)?.describe(0))
+}
+
+/// The native events of the CPU that counts for this machine: the host's, through a broker.
+/// [`query`] tells which of them can be counted.
+pub fn native_events() -> Vec<NativeInfo> {
+    let forced = Config::get().is_ok_and(|config| config.source == Some(Source::Broker));
+    if (forced || !Machine::this().has_pmu())
+        && let Ok(events) = broker::native_events()
+    {
+        return events;
+    }
+    catalog::natives()
+}
+
+/// How many general hardware events can be counted at once, without multiplexing.
+pub fn hardware_counters() -> usize {
+    static COUNTERS: OnceLock<usize> = OnceLock::new();
+    *COUNTERS.get_or_init(|| {
+        // Distinct raw codes that need a general counter on Intel, AMD and Arm alike.
+        let names: Vec<_> = (1..=31).map(|mask| format!("r{mask:02x}c4")).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let fits = |&count: &usize| Wiring::connect(&names[..count], &Options::default()).is_ok();
+        (1..=names.len()).take_while(fits).count()
+    })
+}

@@ -1,0 +1,286 @@
+//! A meter over this kernel's perf events.
+
+use std::{mem, sync::Arc};
+
+use vpapi_counters::catalog::{Domain, Native, Plan};
+use vpapi_counters::clock;
+use vpapi_counters::perf::{GroupRead, UserCount, UserPage};
+
+use super::Direct;
+use super::groups::{Groups, Role};
+use crate::meter::{Meter, Partial, Then};
+use crate::sys::thread;
+use crate::{Error, ErrorKind, Options, Reading, Result, Source, Target};
+
+/// The groups of a hybrid CPU are read one after the other, so their times differ by this much
+/// even if one of them was always counting.
+const HYBRID_SLACK_NS: u64 = 100_000;
+
+pub(super) struct Counters {
+    natives: Vec<(Native, Domain)>,
+    options: Options,
+    source: Source,
+    groups: Arc<Groups>,
+    /// The thread that opened the groups.
+    owner: u64,
+    /// One for each counter, or none if they are read with a system call.
+    pages: Vec<Arc<UserPage>>,
+    tried_pages: bool,
+    base: Vec<Snapshot>,
+    /// When `base` was taken.
+    since: u64,
+    now: Vec<Snapshot>,
+}
+
+/// One counter's totals, summed over the PMUs that it is on.
+#[derive(Clone, Copy, Debug, Default)]
+struct Snapshot {
+    count: u64,
+    /// Time enabled and on no PMU. On a hybrid CPU it can wrap below zero.
+    off_ns: u64,
+    /// Time enabled. A user-space read finds it as it was when the thread last got its CPU.
+    enabled_ns: u64,
+    /// Cycles while it counted, and all the time. Only when multiplexing.
+    share: u64,
+    whole: u64,
+}
+
+impl Counters {
+    pub fn open(plan: &Plan, options: &Options, source: Source) -> Result<Self> {
+        Self::open_natives(plan.counters.clone(), *options, source)
+    }
+
+    fn open_natives(
+        natives: Vec<(Native, Domain)>,
+        options: Options,
+        source: Source,
+    ) -> Result<Self> {
+        Ok(Self {
+            groups: Groups::open(&natives, &options, is_private(&options, source))?,
+            owner: thread::serial(),
+            pages: Vec::new(),
+            tried_pages: false,
+            base: vec![Snapshot::default(); natives.len()],
+            now: vec![Snapshot::default(); natives.len()],
+            since: 0,
+            natives,
+            options,
+            source,
+        })
+    }
+
+    fn is_own(&self) -> bool {
+        self.owner == thread::serial()
+    }
+
+    /// Maps the pages, and keeps them if they agree with `read()` and cost less. A hypervisor
+    /// may trap each register, which one system call for the whole group can beat.
+    fn try_pages(&mut self) -> Result<()> {
+        self.tried_pages = true;
+        let ([group], true) = (
+            &self.groups.groups[..],
+            is_private(&self.options, self.source),
+        ) else {
+            return Ok(());
+        };
+        let pages = group
+            .members
+            .iter()
+            .map(|(counter, _)| UserPage::map(counter).map(Arc::new));
+        self.pages = pages.collect::<std::io::Result<_>>().unwrap_or_default();
+        let (mut by_page, mut by_call, mut agree) = (u64::MAX, u64::MAX, true);
+        for _ in 0..3 {
+            let start = clock::raw();
+            if !self.read_pages() {
+                // Off the PMU just now, or user-space reads are forbidden: each read will tell.
+                return Ok(());
+            }
+            let middle = clock::raw();
+            self.base.copy_from_slice(&self.now);
+            self.read_groups()?;
+            (by_page, by_call) = (
+                by_page.min(middle - start),
+                by_call.min(clock::raw() - middle),
+            );
+            agree &= self.pages.iter().zip(&self.base).zip(&self.now).all(
+                |((page, before), between)| {
+                    page.read()
+                        .is_none_or(|after| (before.count..=after.count).contains(&between.count))
+                },
+            );
+        }
+        if !agree || by_call < by_page {
+            self.pages.clear();
+        }
+        Ok(())
+    }
+
+    fn read_pages(&mut self) -> bool {
+        let mut leader = None;
+        for (page, now) in self.pages.iter().zip(&mut self.now) {
+            let Some(read) = page.read() else {
+                return false;
+            };
+            let leader = leader.get_or_insert(read);
+            (now.count, now.enabled_ns, now.off_ns) =
+                (read.count, leader.enabled_ns, leader.off_ns);
+        }
+        leader.is_some()
+    }
+
+    fn read_groups(&mut self) -> Result<()> {
+        self.now.fill(Snapshot::default());
+        let (mut buffer, mut whole) = ([0; GroupRead::MAX_BYTES], 0);
+        for group in &self.groups.groups {
+            let read = GroupRead::read(&group.members[0].0, &mut buffer).map_err(|_| {
+                Error::new(ErrorKind::System, "a counter cannot be read: its descriptor was closed, or pinned events took the PMU")
+            })?;
+            let members = || {
+                group
+                    .members
+                    .iter()
+                    .map(|(_, role)| *role)
+                    .zip(read.members().map(|(_, count)| count))
+            };
+            let share = members()
+                .find(|(role, _)| *role == Role::Share)
+                .map_or(0, |(_, count)| count);
+            for (role, count) in members() {
+                match role {
+                    Role::Whole => whole += count,
+                    Role::Share => {}
+                    Role::Counter(index) => {
+                        let now = &mut self.now[index];
+                        if now.enabled_ns == 0 {
+                            (now.enabled_ns, now.off_ns) = (read.enabled_ns, read.enabled_ns);
+                        }
+                        now.off_ns = now.off_ns.wrapping_sub(read.running_ns);
+                        now.count += count;
+                        now.share += share;
+                    }
+                }
+            }
+        }
+        self.now.iter_mut().for_each(|now| now.whole = whole);
+        Ok(())
+    }
+
+    fn snapshot(&mut self) -> Result<()> {
+        let undisturbed =
+            self.is_own() && self.read_pages() && self.now[0].off_ns == self.base[0].off_ns;
+        if undisturbed {
+            Ok(())
+        } else {
+            self.read_groups()
+        }
+    }
+
+    fn rebase(&mut self) {
+        self.base.copy_from_slice(&self.now);
+        self.since = clock::raw();
+    }
+
+    /// One counter's count between `base` and `now`.
+    fn count(&self, index: usize) -> Result<Reading> {
+        let (base, now) = (&self.base[index], &self.now[index]);
+        let value = now.count.wrapping_sub(base.count);
+        let missed_ns =
+            u64::try_from(now.off_ns.wrapping_sub(base.off_ns).cast_signed()).unwrap_or(0);
+        let slack = if self.natives[index].0.encodings.len() > 1 {
+            HYBRID_SLACK_NS
+        } else {
+            0
+        };
+        if missed_ns <= slack {
+            return Ok(Reading::exact(value.cast_signed(), self.source));
+        }
+        let (share, whole) = (
+            now.share.saturating_sub(base.share),
+            now.whole.saturating_sub(base.whole),
+        );
+        let (counted, missed) = if whole > 0 {
+            (share, whole.saturating_sub(share).max(1))
+        } else {
+            let mut enabled_ns = now.enabled_ns.saturating_sub(base.enabled_ns);
+            if !self.pages.is_empty() {
+                // The base's time may be stale, and the wall clock is a second upper limit.
+                enabled_ns = enabled_ns.min(clock::raw() - self.since);
+            }
+            (enabled_ns.saturating_sub(missed_ns), missed_ns)
+        };
+        Partial {
+            value,
+            below: 0,
+            counted,
+            missed,
+            missed_ns,
+        }
+        .scaled(self.options.multiplex, self.source)
+    }
+}
+
+/// Whether only the thread that opens the counters is counted, all the time, on a PMU.
+fn is_private(options: &Options, source: Source) -> bool {
+    source != Source::Kernel
+        && options.target == Target::Caller
+        && !options.inherit
+        && !options.multiplex
+}
+
+impl Meter for Counters {
+    fn source(&self) -> Source {
+        self.source
+    }
+
+    fn start(&mut self) -> Result<()> {
+        if self.options.target == Target::Caller && !self.is_own() {
+            *self = Self::open_natives(self.natives.clone(), self.options, self.source)?;
+        }
+        self.groups
+            .start(self.source != Source::Kernel)
+            .map_err(|error| Error::system("start the counters", error))?;
+        if !self.tried_pages {
+            self.try_pages()?;
+        }
+        self.snapshot()?;
+        self.rebase();
+        Ok(())
+    }
+
+    fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
+        let outcome = self.snapshot().and_then(|()| {
+            for (index, count) in counts.iter_mut().enumerate() {
+                *count = self.count(index)?;
+            }
+            Ok(())
+        });
+        match then {
+            Then::Continue => {}
+            Then::Reset => self.rebase(),
+            Then::Stop if is_private(&self.options, self.source) && self.is_own() => {
+                self.groups.park()
+            }
+            Then::Stop => drop(self.groups.enable(false)),
+        }
+        outcome
+    }
+
+    fn direct(&self, views: &mut Vec<Direct>) {
+        if self.is_own() {
+            views.extend(self.pages.iter().zip(&self.base).map(|(page, base)| {
+                Direct::new(
+                    Arc::clone(page),
+                    UserCount {
+                        count: base.count,
+                        enabled_ns: base.enabled_ns,
+                        off_ns: base.off_ns,
+                    },
+                )
+            }));
+        }
+    }
+
+    fn abandon(mut self: Box<Self>) {
+        self.pages.drain(..).for_each(mem::forget);
+    }
+}

@@ -1,0 +1,388 @@
+//! Event sets: the events that are started, read and stopped together.
+
+mod formula;
+mod own_cost;
+mod wiring;
+
+use std::{fmt, mem};
+
+use self::own_cost::OwnCost;
+pub(crate) use self::wiring::{Part, Wiring};
+use crate::local::Direct;
+use crate::meter::Then;
+use crate::sys::{fork::Generation, thread};
+use crate::{Error, ErrorKind, Options, Reading, Result, Source};
+
+/// Events that are counted together, by default for the thread that starts them.
+///
+/// [`read_values`](Self::read_values), [`accumulate`](Self::accumulate) and
+/// [`reset`](Self::reset) do not allocate, and are safe in a signal handler. In the child of a
+/// `fork` an inherited set is stopped, and can be started anew.
+pub struct EventSet {
+    /// The thread that may read through `views`, or 0 if none may.
+    direct_thread: usize,
+    generation: Generation,
+    views: Vec<Direct>,
+    latest: Latest,
+    running: bool,
+    previous: Call,
+    options: Options,
+    events: Vec<Slot>,
+    wiring: Wiring,
+    calibrated: bool,
+}
+
+struct Slot {
+    name: String,
+    reading: Reading,
+    /// Added to each value: what was written, less the library's own cost so far.
+    shift: i64,
+    cost: OwnCost,
+}
+
+/// Where the latest readings are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Latest {
+    Nowhere,
+    Views,
+    Slots,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Call {
+    Start,
+    Read,
+    Accumulate,
+    Reset,
+    Stop,
+}
+
+impl Call {
+    const COUNT: usize = 5;
+}
+
+impl EventSet {
+    /// An empty set with the default options.
+    pub fn new() -> Self {
+        Self::with_options(Options::default())
+    }
+
+    /// An empty set.
+    pub fn with_options(options: Options) -> Self {
+        Self {
+            direct_thread: 0,
+            generation: Generation::now(),
+            views: Vec::new(),
+            latest: Latest::Nowhere,
+            running: false,
+            previous: Call::Stop,
+            options,
+            events: Vec::new(),
+            wiring: Wiring::default(),
+            calibrated: false,
+        }
+    }
+
+    /// How the set counts.
+    pub fn options(&self) -> Options {
+        self.options
+    }
+
+    /// Changes how a stopped set counts. If its events cannot be counted so, nothing changes.
+    pub fn set_options(&mut self, options: Options) -> Result<()> {
+        self.rewire(self.names(), options)
+    }
+
+    /// Adds an event to a stopped set. If it cannot be counted with the others, nothing changes.
+    pub fn add(&mut self, name: &str) -> Result<()> {
+        let name = name.trim();
+        if !self.is_running() && self.position(name).is_some() {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{name:?} is in the set already"),
+            ));
+        }
+        let mut names = self.names();
+        names.push(name.to_owned());
+        self.rewire(names, self.options)
+    }
+
+    /// Takes an event out of a stopped set.
+    pub fn remove(&mut self, name: &str) -> Result<()> {
+        self.must_be_stopped()?;
+        let missing = || Error::new(ErrorKind::Invalid, format!("{name:?} is not in the set"));
+        let mut names = self.names();
+        names.remove(self.position(name.trim()).ok_or_else(missing)?);
+        self.rewire(names, self.options)
+    }
+
+    /// Empties a stopped set.
+    pub fn clear(&mut self) -> Result<()> {
+        self.rewire(Vec::new(), self.options)
+    }
+
+    /// The events' names, in the order of their values.
+    pub fn events(&self) -> impl Iterator<Item = &str> {
+        self.events.iter().map(|event| event.name.as_str())
+    }
+
+    /// The number of events.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    /// Whether the set has no events.
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    /// Whether the set is counting.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.running && self.generation.is_current()
+    }
+
+    /// Where the event at `index` is counted.
+    pub fn source(&self, index: usize) -> Option<Source> {
+        self.wiring.source(index)
+    }
+
+    /// What the latest read, accumulate or stop found for the event at `index`.
+    pub fn reading(&self, index: usize) -> Option<Reading> {
+        match self.latest {
+            Latest::Nowhere => None,
+            Latest::Views => Some(Reading::exact(
+                self.views.get(index)?.latest(),
+                self.source(index)?,
+            )),
+            Latest::Slots => Some(self.events.get(index)?.reading),
+        }
+    }
+
+    /// Starts counting from zero.
+    pub fn start(&mut self) -> Result<()> {
+        self.must_be_stopped()?;
+        if self.is_empty() {
+            return Err(Error::new(ErrorKind::Invalid, "the event set is empty"));
+        }
+        if !self.generation.is_current() {
+            self.rewire(self.names(), self.options)?;
+        }
+        if self.options.leave_out_own_cost && !self.calibrated {
+            let costs = OwnCost::measure(self)?;
+            self.events
+                .iter_mut()
+                .zip(costs)
+                .for_each(|(event, cost)| event.cost = cost);
+            self.calibrated = true;
+        }
+        self.begin()
+    }
+
+    /// Each event's count so far, with its source and quality.
+    pub fn read(&mut self) -> Result<Vec<Reading>> {
+        self.read_values(&mut vec![0; self.len()])?;
+        Ok((0..self.len())
+            .filter_map(|index| self.reading(index))
+            .collect())
+    }
+
+    /// Writes each event's count so far into `values`. [`reading`](Self::reading) has the rest.
+    #[inline]
+    pub fn read_values(&mut self, values: &mut [i64]) -> Result<()> {
+        if self.direct_thread == thread::token()
+            && self.generation.is_current()
+            && values.len() >= self.views.len()
+            && self
+                .views
+                .iter_mut()
+                .zip(&mut *values)
+                .all(|(view, value)| view.read(value))
+        {
+            self.latest = Latest::Views;
+            return Ok(());
+        }
+        self.take(Call::Read, values)
+    }
+
+    /// Adds each event's count to its place in `values`, and counts on from zero.
+    pub fn accumulate(&mut self, values: &mut [i64]) -> Result<()> {
+        self.take(Call::Accumulate, values)
+    }
+
+    /// Counts on from zero. A stopped set forgets its readings.
+    pub fn reset(&mut self) -> Result<()> {
+        if !self.is_running() {
+            self.latest = Latest::Nowhere;
+            return Ok(());
+        }
+        match self.take(Call::Reset, &mut []) {
+            Err(error) if error.kind() == ErrorKind::NotCounted => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Counts on from `values`.
+    pub fn write(&mut self, values: &[i64]) -> Result<()> {
+        self.must_fit(values)?;
+        self.take(Call::Reset, &mut [])?;
+        self.direct_thread = 0;
+        self.events
+            .iter_mut()
+            .zip(values)
+            .for_each(|(event, &value)| event.shift = value);
+        Ok(())
+    }
+
+    /// Stops counting, and writes the final counts into `values` unless that is empty.
+    /// The set is stopped even if they cannot be had.
+    pub fn stop(&mut self, values: &mut [i64]) -> Result<()> {
+        self.take(Call::Stop, values)
+    }
+
+    /// Kept out of line, like `take`, so that its cost is the same for every caller.
+    #[inline(never)]
+    fn begin(&mut self) -> Result<()> {
+        self.events.iter_mut().for_each(|event| event.shift = 0);
+        (self.previous, self.latest) = (Call::Start, Latest::Nowhere);
+        self.wiring.start()?;
+        self.running = true;
+        self.arm();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn take(&mut self, call: Call, values: &mut [i64]) -> Result<()> {
+        if !self.is_running() {
+            return Err(Error::new(
+                ErrorKind::NotRunning,
+                "the event set is not running",
+            ));
+        }
+        if !(values.is_empty() && matches!(call, Call::Reset | Call::Stop)) {
+            self.must_fit(values)?;
+        }
+        let then = match call {
+            Call::Start | Call::Read => Then::Continue,
+            Call::Accumulate | Call::Reset => Then::Reset,
+            Call::Stop => Then::Stop,
+        };
+        let previous = mem::replace(&mut self.previous, call);
+        let outcome = self.wiring.read(then).map(|readings| {
+            for (event, reading) in self.events.iter_mut().zip(readings) {
+                event.shift = event
+                    .shift
+                    .saturating_sub(event.cost.between(previous, call));
+                event.reading = reading.shifted(event.shift);
+            }
+            for (value, event) in values.iter_mut().zip(&self.events) {
+                *value = event
+                    .reading
+                    .value
+                    .wrapping_add(if call == Call::Accumulate { *value } else { 0 });
+            }
+        });
+        self.latest = if outcome.is_ok() {
+            Latest::Slots
+        } else {
+            Latest::Nowhere
+        };
+        match then {
+            Then::Continue => {}
+            Then::Reset => {
+                self.events.iter_mut().for_each(|event| event.shift = 0);
+                self.arm();
+            }
+            Then::Stop => (self.running, self.direct_thread) = (false, 0),
+        }
+        outcome
+    }
+
+    /// Opens the short way for `read_values`, if values need nothing but a subtraction.
+    fn arm(&mut self) {
+        self.views.clear();
+        if !self.options.leave_out_own_cost
+            && let Some(meter) = self.wiring.plain()
+        {
+            meter.direct(&mut self.views);
+        }
+        self.direct_thread = if self.views.len() == self.len() {
+            thread::token()
+        } else {
+            0
+        };
+    }
+
+    fn rewire(&mut self, names: Vec<String>, options: Options) -> Result<()> {
+        self.must_be_stopped()?;
+        let wiring = Wiring::connect(
+            &names.iter().map(String::as_str).collect::<Vec<_>>(),
+            &options,
+        )?;
+        let reading = Reading::exact(0, Source::Kernel);
+        *self = Self::with_options(options);
+        self.views.reserve(names.len());
+        self.events.extend(names.into_iter().map(|name| Slot {
+            name,
+            reading,
+            shift: 0,
+            cost: OwnCost::default(),
+        }));
+        self.wiring = wiring;
+        Ok(())
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.events().map(str::to_owned).collect()
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.events()
+            .position(|event| event.eq_ignore_ascii_case(name))
+    }
+
+    fn must_be_stopped(&self) -> Result<()> {
+        if self.is_running() {
+            Err(Error::new(ErrorKind::Running, "the event set is running"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn must_fit(&self, values: &[i64]) -> Result<()> {
+        if values.len() < self.len() {
+            Err(Error::new(
+                ErrorKind::Invalid,
+                "there are fewer values than events",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Default for EventSet {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for EventSet {
+    fn drop(&mut self) {
+        if !self.generation.is_current() {
+            self.views.clear();
+            self.wiring.abandon();
+        }
+    }
+}
+
+impl fmt::Debug for EventSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventSet")
+            .field("events", &self.names())
+            .field("options", &self.options)
+            .field("running", &self.is_running())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,249 @@
+//! Which source counts each event of a set.
+
+use std::ops::Range;
+
+use vpapi_counters::catalog::{self, Event, Plan};
+use vpapi_protocol::limits::{MAX_EVENTS, MAX_NAME};
+
+use super::formula::Formula;
+use crate::meter::{Meter, Then};
+use crate::{
+    Component, Config, Error, ErrorKind, EventInfo, Options, Reading, Result, Source, broker,
+    components, local,
+};
+
+/// A meter, and how some events follow from its counters.
+pub(crate) struct Part {
+    pub meter: Box<dyn Meter>,
+    pub counters: Vec<String>,
+    pub formulas: Vec<Vec<(i64, usize)>>,
+}
+
+impl Part {
+    fn planned(meter: Box<dyn Meter>, plan: Plan) -> Self {
+        let counters = plan
+            .counters
+            .into_iter()
+            .map(|(native, _)| native.name)
+            .collect();
+        Self {
+            meter,
+            counters,
+            formulas: plan.formulas,
+        }
+    }
+}
+
+/// The meters behind a list of events.
+#[derive(Default)]
+pub(crate) struct Wiring {
+    /// The most sensitive comes first: it is started last and read first.
+    meters: Vec<(Box<dyn Meter>, Range<usize>)>,
+    counter_names: Vec<String>,
+    counts: Vec<Reading>,
+    formulas: Vec<Formula>,
+}
+
+/// The kind of meter that an event needs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Hardware,
+    Software,
+    Component(&'static str),
+}
+
+struct Wanted<'a> {
+    place: usize,
+    name: &'a str,
+    class: Class,
+    component: Option<&'static dyn Component>,
+}
+
+impl Wiring {
+    /// Opens meters for `names`, or says why one of them cannot be counted with the others.
+    pub fn connect(names: &[&str], options: &Options) -> Result<Self> {
+        if names.len() > MAX_EVENTS || names.iter().any(|name| name.len() > MAX_NAME) {
+            let cause = format!(
+                "a set holds at most {MAX_EVENTS} events, with names of at most {MAX_NAME} bytes"
+            );
+            return Err(Error::new(ErrorKind::Limit, cause));
+        }
+        let options = &Options {
+            source: options.source.or(Config::get()?.source),
+            ..*options
+        };
+        let wanted = names.iter().enumerate().map(|(place, name)| {
+            let (component, name) = components::split(name)?;
+            let class = component.map_or_else(
+                || classify(name, options),
+                |component| Class::Component(component.name()),
+            );
+            Ok(Wanted {
+                place,
+                name,
+                class,
+                component,
+            })
+        });
+        let mut wanted = wanted.collect::<Result<Vec<_>>>()?;
+        wanted.sort_by_key(|event| event.class);
+
+        let mut wiring = Self {
+            formulas: vec![Formula(Vec::new()); names.len()],
+            ..Self::default()
+        };
+        for events in wanted.chunk_by(|a, b| a.class == b.class) {
+            let names: Vec<_> = events.iter().map(|event| event.name).collect();
+            let part = match (events[0].component, events[0].class) {
+                (Some(component), _) => component_part(component, &names)?,
+                (None, Class::Software) => {
+                    let plan = plan(&names, options)?;
+                    Part::planned(local::software(&plan, options)?, plan)
+                }
+                (None, _) => hardware_part(&names, options)?,
+            };
+            wiring.attach(part, events.iter().map(|event| event.place));
+        }
+        Ok(wiring)
+    }
+
+    fn attach(&mut self, part: Part, places: impl Iterator<Item = usize>) {
+        let first = self.counts.len();
+        for (place, terms) in places.zip(part.formulas) {
+            self.formulas[place].0.extend(
+                terms
+                    .into_iter()
+                    .map(|(weight, counter)| (weight, first + counter)),
+            );
+        }
+        self.counter_names.extend(part.counters);
+        self.counts.resize(
+            self.counter_names.len(),
+            Reading::exact(0, part.meter.source()),
+        );
+        self.meters.push((part.meter, first..self.counts.len()));
+    }
+
+    pub fn source(&self, event: usize) -> Option<Source> {
+        Some(self.counts[self.formulas.get(event)?.0[0].1].source)
+    }
+
+    pub fn describe(&self, event: usize) -> EventInfo {
+        let terms = &self.formulas[event].0;
+        EventInfo {
+            source: self.counts[terms[0].1].source,
+            terms: terms
+                .iter()
+                .map(|&(weight, counter)| (weight, self.counter_names[counter].clone()))
+                .collect(),
+        }
+    }
+
+    /// The only meter, if each event is simply the counter in its place.
+    pub fn plain(&self) -> Option<&dyn Meter> {
+        let one_to_one = self
+            .formulas
+            .iter()
+            .enumerate()
+            .all(|(place, formula)| formula.0 == [(1, place)]);
+        match &self.meters[..] {
+            [(meter, _)] if one_to_one => Some(meter.as_ref()),
+            _ => None,
+        }
+    }
+
+    /// Starts every meter, or none.
+    pub fn start(&mut self) -> Result<()> {
+        for index in (0..self.meters.len()).rev() {
+            if let Err(error) = self.meters[index].0.start() {
+                for (meter, counters) in &mut self.meters[index + 1..] {
+                    let _ = meter.read(Then::Stop, &mut self.counts[counters.clone()]);
+                }
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads every meter, even after one has failed, so that all of them do `then`.
+    pub fn read(&mut self, then: Then) -> Result<impl Iterator<Item = Reading>> {
+        let mut outcome = Ok(());
+        for (meter, counters) in &mut self.meters {
+            outcome = outcome.and(meter.read(then, &mut self.counts[counters.clone()]));
+        }
+        outcome.map(|()| {
+            self.formulas
+                .iter()
+                .map(|formula| formula.evaluate(&self.counts))
+        })
+    }
+
+    /// Frees the meters in the child of a `fork`.
+    pub fn abandon(&mut self) {
+        self.meters.drain(..).for_each(|(meter, _)| meter.abandon());
+    }
+}
+
+/// A name that does not resolve here counts as hardware: the host's CPU may know it.
+fn classify(name: &str, options: &Options) -> Class {
+    let kernel_counts = |event: Event| {
+        event.terms.iter().all(|term| {
+            term.native.is_software()
+                && !(options.source == Some(Source::Broker) && term.native.is_clock())
+        })
+    };
+    if catalog::resolve(name).is_ok_and(kernel_counts) {
+        Class::Software
+    } else {
+        Class::Hardware
+    }
+}
+
+fn plan(names: &[&str], options: &Options) -> Result<Plan> {
+    let mut plan = Plan::default();
+    for name in names {
+        plan.add(catalog::resolve(name)?, options.domain);
+    }
+    Ok(plan)
+}
+
+fn component_part(component: &dyn Component, names: &[&str]) -> Result<Part> {
+    Ok(Part {
+        meter: component.open(names)?,
+        counters: names
+            .iter()
+            .map(|name| format!("{}:::{name}", component.name()))
+            .collect(),
+        formulas: (0..names.len()).map(|counter| vec![(1, counter)]).collect(),
+    })
+}
+
+/// The local PMU if it can count all of `names`, and otherwise the broker.
+fn hardware_part(names: &[&str], options: &Options) -> Result<Part> {
+    let local = || {
+        let plan = plan(names, options)?;
+        Ok(Part::planned(local::hardware(&plan, options)?, plan))
+    };
+    match options.source {
+        Some(Source::Broker) => broker::part(names, options),
+        Some(Source::Kernel) => {
+            plan(names, options)?;
+            let cause = format!(
+                "{} needs a PMU or a broker, and the source is forced to be the kernel",
+                names[0]
+            );
+            Err(Error::new(ErrorKind::Unavailable, cause))
+        }
+        Some(_) => local(),
+        None => local().or_else(|error: Error| match error.kind() {
+            // The broker's counters are the same registers, so it has no more room.
+            ErrorKind::Conflict => Err(error),
+            _ if Config::get()?.broker.is_some() => broker::part(names, options),
+            ErrorKind::Unavailable if local::is_virtual() => Err(Error::new(
+                error.kind(),
+                format!("{error}, and no broker is configured (VPAPI_BROKER)"),
+            )),
+            _ => Err(error),
+        }),
+    }
+}

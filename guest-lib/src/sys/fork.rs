@@ -1,0 +1,76 @@
+//! Noticing that this process is the child of a `fork`.
+
+use std::marker::PhantomData;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+
+use perf_event::Sampler;
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Names one process in a line of forks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Generation(u32);
+
+impl Generation {
+    /// That of the calling process.
+    pub fn now() -> Self {
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        // No lock here: a child would inherit it. Two racing handlers do no harm.
+        if !WATCHING.load(Ordering::Acquire) {
+            // SAFETY: the handler only touches an atomic, and libc forgets it if we are unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            WATCHING.store(true, Ordering::Release);
+        }
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    /// Whether no fork lies between then and now.
+    #[inline(always)]
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// A global that a child makes anew, since a thread that it did not inherit may hold its locks.
+pub struct PerProcess<T>(AtomicPtr<(Generation, T)>, PhantomData<T>);
+
+impl<T: Default> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
+    }
+
+    pub fn get(&'static self) -> &'static T {
+        loop {
+            let seen = self.0.load(Ordering::Acquire);
+            // SAFETY: the pointer is null, or comes from a box that is never freed.
+            if let Some((generation, value)) = unsafe { seen.as_ref() }
+                && generation.is_current()
+            {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new((Generation::now(), T::default())));
+            if self
+                .0
+                .compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire)
+                .is_err()
+            {
+                // SAFETY: the box was never shared.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
+
+/// Closes an inherited ring's descriptor. Its mapping was not inherited, and the child may
+/// have put something else at that address, so it is not unmapped.
+pub fn abandon_ring(ring: Sampler) {
+    let descriptor = ring.as_raw_fd();
+    std::mem::forget(ring);
+    // SAFETY: the descriptor's owner was forgotten above, so this is its only one.
+    drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
+}

@@ -1,0 +1,71 @@
+//! Facts about the calling thread. All are safe in a signal handler, but for `spawn_deaf`.
+
+use std::{arch::asm, io, mem, ptr, thread};
+
+/// Tells the calling thread from every other living one, in one instruction. Never zero.
+#[inline(always)]
+pub fn token() -> usize {
+    let pointer;
+    // SAFETY: reads the thread pointer, which the platform's ABI keeps in this place.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, nomem));
+    }
+    pointer
+}
+
+/// Names the calling thread among all that this process has had, without a system call.
+pub fn serial() -> u64 {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    thread_local!(static SERIAL: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
+    SERIAL.with(|serial| *serial)
+}
+
+/// The CPU that the thread is on.
+pub fn cpu() -> u32 {
+    // SAFETY: takes no arguments, and cannot fail on Linux.
+    unsafe { libc::sched_getcpu() }.cast_unsigned()
+}
+
+/// What the kernel counts for every thread, whatever perf allows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub switches: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+}
+
+pub fn usage() -> Usage {
+    // SAFETY: all zeros is a valid `rusage`, and the call only fills it in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage
+    };
+    Usage {
+        switches: (usage.ru_nvcsw + usage.ru_nivcsw).cast_unsigned(),
+        minor_faults: usage.ru_minflt.cast_unsigned(),
+        major_faults: usage.ru_majflt.cast_unsigned(),
+    }
+}
+
+/// Starts a thread that never takes one of the program's signals.
+pub fn spawn_deaf(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<thread::JoinHandle<()>> {
+    // SAFETY: all zeros is a valid `sigset_t`, and both sets outlive the calls.
+    let before = unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        before
+    };
+    let spawned = thread::Builder::new().name(name.to_owned()).spawn(body);
+    // SAFETY: restores the mask that was saved above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut()) };
+    spawned
+}

@@ -1,0 +1,82 @@
+//! One look at steal, from the broker or from the guest's own kernel.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use vpapi_counters::{machine::Machine, steal};
+use vpapi_protocol::{VcpuTime, VmTimes};
+
+use crate::{Config, Source, broker};
+
+/// `/proc/stat` rounds down to its tick, and the kernel brings it up to date only at its own.
+const KERNEL_GRAIN_NS: u64 = 2 * steal::TICK_NS;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Look {
+    pub source: Source,
+    /// Totals of two epochs cannot be subtracted from each other.
+    pub epoch: u64,
+    pub grain_ns: u64,
+    pub times: VmTimes,
+}
+
+impl Look {
+    /// The totals of the VM and of two of its CPUs. `None` without a steal clock.
+    pub fn take(cpus: [u32; 2]) -> Option<Self> {
+        Self::from_broker(cpus).or_else(|| Self::from_kernel(cpus))
+    }
+
+    fn from_broker(cpus: [u32; 2]) -> Option<Self> {
+        static INTRODUCED: AtomicBool = AtomicBool::new(false);
+        Config::get()
+            .ok()
+            .filter(|config| config.broker.is_some() && config.source != Some(Source::Kernel))?;
+        let (mut epoch, mut times) = broker::times(cpus).ok()?;
+        if times.cpus.contains(&None) && !INTRODUCED.swap(true, Ordering::Relaxed) {
+            broker::introduce_cpus().ok()?;
+            // Another thread may be allowed on other CPUs.
+            (epoch, times) = broker::times(cpus).ok()?;
+            INTRODUCED.store(times.cpus.contains(&None), Ordering::Relaxed);
+        }
+        (!times.cpus.contains(&None)).then_some(Self {
+            source: Source::Broker,
+            epoch,
+            grain_ns: 0,
+            times,
+        })
+    }
+
+    fn from_kernel(cpus: [u32; 2]) -> Option<Self> {
+        static DRIVER: OnceLock<bool> = OnceLock::new();
+        let mut times = VmTimes {
+            vcpus: 0,
+            all: VcpuTime::default(),
+            cpus: [None; 2],
+        };
+        steal::read(|line| {
+            let time = VcpuTime {
+                run_ns: line.busy_ns,
+                steal_ns: line.steal_ns,
+            };
+            let Some(cpu) = line.cpu else {
+                return times.all = time;
+            };
+            times.vcpus += 1;
+            times
+                .cpus
+                .iter_mut()
+                .zip(cpus)
+                .filter(|(_, wanted)| *wanted == cpu)
+                .for_each(|(slot, _)| *slot = Some(time));
+        })
+        .ok()?;
+        let has_clock =
+            times.all.steal_ns > 0 || *DRIVER.get_or_init(|| Machine::this().has_steal_driver());
+        has_clock.then_some(Self {
+            source: Source::Kernel,
+            epoch: 0,
+            grain_ns: KERNEL_GRAIN_NS,
+            times,
+        })
+    }
+}
