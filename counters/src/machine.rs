@@ -128,11 +128,26 @@ impl Machine {
 
     /// Whether the kernel has a driver for the CPU's own counters.
     pub fn has_pmu(&self) -> bool {
+        !self.core_pmus().is_empty()
+    }
+
+    /// The perf types of the PMUs that belong to the CPU's cores.
+    pub fn core_pmus(&self) -> Vec<u32> {
         let pmus = fs::read_dir(self.root.join("sys/bus/event_source/devices"));
-        pmus.into_iter()
+        let cores = pmus
+            .into_iter()
             .flatten()
             .flatten()
-            .any(|pmu| pmu.file_name() == "cpu" || pmu.path().join("cpus").exists())
+            .filter(|pmu| pmu.file_name() == "cpu" || pmu.path().join("cpus").exists());
+        cores
+            .filter_map(|pmu| {
+                fs::read_to_string(pmu.path().join("type"))
+                    .ok()?
+                    .trim()
+                    .parse()
+                    .ok()
+            })
+            .collect()
     }
 
     /// The CPUs that are `online`, `present` or `possible`.

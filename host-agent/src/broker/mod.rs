@@ -1,5 +1,226 @@
 //! The broker: serves guests their own counts.
+//!
+//! A connection is a `session`. A VM's sessions share a `bank` of counters, with a `probe` on
+//! each vCPU that fills its `timeline`. A session's `lane` finds its marks there, aligns its
+//! `clock`, and has `attribution` sum over its spans.
 
+mod attribution;
+mod bank;
+mod ceiling;
+mod clock;
 mod guest;
+mod lane;
+mod limits;
+mod probe;
+mod readiness;
+mod selection;
+mod session;
+mod tenant;
+mod timeline;
+mod tracepoints;
+mod vm;
+mod wire;
 
-pub use guest::{CounterBudget, Guest};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use vpapi_protocol::{Hello, Refusal, RefusalKind};
+
+pub use self::guest::{CounterBudget, Guest};
+use self::session::{Session, bad_request};
+use self::tenant::{Tenant, Totals};
+use self::wire::{Output, Wire};
+
+/// Who is at the other end of a connection, by the transport's word alone.
+pub struct Caller {
+    /// The VM, or why the agent will not serve the caller.
+    pub guest: Result<Arc<dyn Guest>, Refusal>,
+    /// The connection comes from a port that only the guest's administrator can bind.
+    pub privileged: bool,
+}
+
+/// The broker's own load and losses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Open connections.
+    pub sessions: usize,
+    /// Open counters, over all vCPUs.
+    pub counters_held: usize,
+    /// Timeline records read so far.
+    pub samples: u64,
+    /// Timeline records that the kernel dropped.
+    pub lost_samples: u64,
+    /// Connections and requests that were refused.
+    pub refusals: u64,
+}
+
+/// Serves the connections of every VM.
+pub struct Broker {
+    tenants: Mutex<HashMap<u64, Arc<Tenant>>>,
+    totals: Arc<Totals>,
+    refusing: Semaphore,
+    /// Makes epochs that differ between agents and tell nothing of other VMs.
+    epochs: RandomState,
+}
+
+/// One counted connection of a VM.
+struct Admission(Arc<Tenant>);
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Broker {
+    /// A broker with no guests.
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            tenants: Mutex::default(),
+            totals: Arc::default(),
+            refusing: Semaphore::new(limits::REFUSING),
+            epochs: RandomState::new(),
+        })
+    }
+
+    /// The load and losses as of now.
+    pub fn stats(&self) -> Stats {
+        let tenants = self.tenants();
+        Stats {
+            sessions: tenants
+                .values()
+                .map(|tenant| tenant.connections.load(Relaxed))
+                .sum(),
+            counters_held: tenants
+                .values()
+                .map(|tenant| tenant.counters_held.load(Relaxed))
+                .sum(),
+            samples: self.totals.samples.load(Relaxed),
+            lost_samples: self.totals.lost_samples.load(Relaxed),
+            refusals: self.totals.refusals.load(Relaxed),
+        }
+    }
+
+    /// Drops all that is kept for the VM with this [`Guest::id`], which has ended.
+    pub fn forget(&self, id: u64) {
+        self.tenants().remove(&id);
+    }
+
+    /// Serves one connection until it ends.
+    pub async fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        caller: Caller,
+    ) {
+        let (mut wire, mut output) = (Wire::new(stream), Output::new());
+        let admission = caller.guest.and_then(|guest| self.admit(guest));
+        let Ok(_permit) = admission
+            .as_ref()
+            .err()
+            .map(|_| self.refusing.try_acquire())
+            .transpose()
+        else {
+            self.totals.refusals.fetch_add(1, Relaxed);
+            return;
+        };
+        let Ok(Ok(hello)) = timeout(limits::PATIENCE, wire.receive()).await else {
+            return;
+        };
+        let hello = hello
+            .and_then(|frame| frame.decode::<Hello>())
+            .map_err(bad_request);
+        let greeted = admission.and_then(|admission| {
+            output.put(&hello?.answer(self.epochs.hash_one(admission.0.guest.id()))?)?;
+            Ok(admission)
+        });
+        match greeted {
+            Ok(admission) => {
+                let mut session = Session::new(Arc::clone(&admission.0), caller.privileged);
+                let ended = self.converse(&mut wire, &mut output, &mut session).await;
+                tracing::trace!(vm = ?admission.0.guest.name(), ?ended, "a session has ended");
+                session.end().await;
+            }
+            Err(refusal) => {
+                self.refuse(&refusal, &mut output);
+                let _ = wire.send(&mut output).await;
+            }
+        }
+    }
+
+    async fn converse(
+        &self,
+        wire: &mut Wire<impl AsyncRead + AsyncWrite + Unpin>,
+        output: &mut Output,
+        session: &mut Session,
+    ) -> io::Result<()> {
+        loop {
+            wire.send(output).await?;
+            match wire.receive().await? {
+                Ok(frame) => {
+                    if let Err(refusal) = session.answer(frame, output).await {
+                        self.refuse(&refusal, output);
+                    }
+                }
+                // Past a frame of impossible length, the stream cannot be followed.
+                Err(error) => {
+                    self.refuse(&bad_request(error), output);
+                    return wire.send(output).await;
+                }
+            }
+        }
+    }
+
+    fn refuse(&self, refusal: &Refusal, output: &mut Output) {
+        const CAUSE_CHARS: usize = 400;
+        let cause: String = refusal.cause.chars().take(CAUSE_CHARS).collect();
+        tracing::debug!(kind = ?refusal.kind, ?cause, "refused");
+        self.totals.refusals.fetch_add(1, Relaxed);
+        let _ = output.put(&Refusal::new(refusal.kind, cause));
+    }
+
+    fn admit(&self, guest: Arc<dyn Guest>) -> Result<Admission, Refusal> {
+        let full = |limit: usize, whom: &str| {
+            Refusal::new(
+                RefusalKind::Limit,
+                format!("the agent serves at most {limit} connections of {whom}"),
+            )
+        };
+        let mut tenants = self.tenants();
+        if tenants
+            .values()
+            .map(|tenant| tenant.connections.load(Relaxed))
+            .sum::<usize>()
+            >= limits::CONNECTIONS
+        {
+            return Err(full(limits::CONNECTIONS, "all VMs"));
+        }
+        let id = guest.id();
+        if !tenants.contains_key(&id) {
+            tenants.retain(|_, tenant| tenant.guest.vcpu_threads().is_ok());
+            let tenant = Tenant::new(guest, Arc::clone(&self.totals)).map_err(|error| {
+                Refusal::new(
+                    RefusalKind::Limit,
+                    format!("the agent cannot take another VM: {error}"),
+                )
+            })?;
+            tenants.insert(id, Arc::new(tenant));
+        }
+        let tenant = &tenants[&id];
+        if tenant.connections.load(Relaxed) >= limits::CONNECTIONS_PER_VM {
+            return Err(full(limits::CONNECTIONS_PER_VM, "one VM"));
+        }
+        tenant.connections.fetch_add(1, Relaxed);
+        Ok(Admission(Arc::clone(tenant)))
+    }
+
+    fn tenants(&self) -> MutexGuard<'_, HashMap<u64, Arc<Tenant>>> {
+        self.tenants.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,208 @@
+//! A thread's counts from a timeline and the spans in which it ran. No IO.
+//!
+//! A run that lies inside a span is the thread's, exactly. Of a run that a span's edge cuts,
+//! the thread has an estimated part, between what it must and what it can have had.
+
+use vpapi_protocol::Tally;
+
+use super::clock::Moment;
+use super::timeline::{CAPACITY, Run, Timeline};
+
+/// A switch this soon after an entry was most likely caused by the interrupt behind the exit,
+/// so that no user code ran in between. This moves the estimate, never the bounds.
+const INTERRUPT_TO_SWITCH_NS: u64 = 30_000;
+/// How much better the thread's own recent rate predicts its part of a run than the others'.
+const OWN_RATE_TRUST: f64 = 10.0;
+/// The stretch of the past that the thread's own rate is taken from.
+const RATE_MEMORY_NS: f64 = 20e6;
+
+/// One counter of a session.
+#[derive(Clone, Debug)]
+pub struct Counter {
+    /// Its place in the timeline's runs.
+    pub slot: usize,
+    /// The most that it can count in a nanosecond, if anything limits that.
+    ceiling: Option<f64>,
+    /// Count and time of recent runs that were the thread's alone.
+    own: (f64, f64),
+}
+
+impl Counter {
+    pub fn new(slot: usize, ceiling: Option<f64>) -> Self {
+        Self {
+            slot,
+            ceiling,
+            own: (0.0, 0.0),
+        }
+    }
+
+    /// The most of `count` that can fall in `ns`.
+    fn most(&self, count: u64, ns: u64) -> u64 {
+        match self.ceiling {
+            _ if ns == 0 => 0,
+            Some(ceiling) => count.min(whole((ns as f64 * ceiling).ceil())),
+            None => count,
+        }
+    }
+
+    /// The thread's likely part of `count`, when it had `ours` of a run and others `theirs`.
+    fn likely(&self, count: u64, ours: u64, theirs: u64) -> u64 {
+        let (count, ours, theirs) = (count as f64, ours as f64, theirs as f64);
+        if self.own.1 == 0.0 {
+            return whole(count * ours / (ours + theirs));
+        }
+        // What the thread's rate does not explain goes to the side that is less certain.
+        let rate = self.own.0 / self.own.1;
+        let doubt = ours.powi(2) / (ours.powi(2) + (OWN_RATE_TRUST * theirs).powi(2));
+        whole(rate * ours + doubt * (count - rate * (ours + theirs)))
+    }
+}
+
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the cast saturates"
+)]
+fn whole(value: f64) -> u64 {
+    value.round() as u64
+}
+
+/// How much of one run lies in the spans.
+struct Share<'a> {
+    run: &'a Run,
+    surely: u64,
+    likely: u64,
+    possibly: u64,
+}
+
+/// Collects spans, and sums over them.
+#[derive(Default)]
+pub struct Attribution<'a> {
+    shares: Vec<Share<'a>>,
+}
+
+/// The spans cover the timelines many times over, as no real thread's do.
+#[derive(Debug)]
+pub struct TooMuchWork;
+
+impl<'a> Attribution<'a> {
+    /// Adds a span. `vcpus` scales the limit on the work that one request may cause.
+    pub fn add(
+        &mut self,
+        timeline: &'a Timeline,
+        from: Moment,
+        to: Moment,
+        vcpus: usize,
+    ) -> Result<(), TooMuchWork> {
+        if self.shares.len() > 2 * CAPACITY * vcpus {
+            return Err(TooMuchWork);
+        }
+        let runs = timeline
+            .runs()
+            .range(timeline.first_ending_after(from.low)..);
+        for run in runs.take_while(|run| run.start < to.high) {
+            let overlap = |from: u64, to: u64| to.min(run.end).saturating_sub(from.max(run.start));
+            let (surely, likely, possibly) = (
+                overlap(from.high, to.low),
+                overlap(from.at, to.at),
+                overlap(from.low, to.high),
+            );
+            match self
+                .shares
+                .iter_mut()
+                .rev()
+                .take(2 * vcpus)
+                .find(|share| std::ptr::eq(share.run, run))
+            {
+                Some(share) => {
+                    let length = run.end - run.start;
+                    share.surely = length.min(share.surely + surely);
+                    share.likely = length.min(share.likely + likely);
+                    share.possibly = length.min(share.possibly + possibly);
+                }
+                None if possibly > 0 => self.shares.push(Share {
+                    run,
+                    surely,
+                    likely,
+                    possibly,
+                }),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// What `counter` counted in the spans.
+    pub fn tally(&self, counter: &mut Counter) -> Tally {
+        self.learn_rate(counter);
+        let mut tally = Tally::default();
+        for &Share {
+            run,
+            surely,
+            likely,
+            possibly,
+        } in &self.shares
+        {
+            let (cell, length) = (run.cell(counter.slot), run.end - run.start);
+            let missed_ns = run.guest_ns.saturating_sub(cell.counted_ns);
+            if surely == length {
+                tally.value += cell.count;
+                tally.counted_ns += cell.counted_ns;
+                tally.missed_ns += missed_ns;
+                continue;
+            }
+            let low = cell.count - counter.most(cell.count, length - surely);
+            let high = counter.most(cell.count, possibly).max(low);
+            let value = counter
+                .likely(cell.count, likely, length - likely)
+                .clamp(low, high);
+            tally.value += value;
+            tally.below += value - low;
+            tally.above += high - value;
+            let part = |ns: u64| whole(ns as f64 * likely as f64 / length as f64);
+            tally.counted_ns += part(cell.counted_ns);
+            tally.missed_ns += part(missed_ns).max(missed_ns.min(1));
+        }
+        tally
+    }
+
+    fn learn_rate(&self, counter: &mut Counter) {
+        let own = self
+            .shares
+            .iter()
+            .filter(|share| share.likely == share.run.end - share.run.start);
+        let (count, ns) = own
+            .map(|share| share.run.cell(counter.slot))
+            .fold((0, 0), |(count, ns), cell| {
+                (count + cell.count, ns + cell.counted_ns)
+            });
+        let kept = (RATE_MEMORY_NS / counter.own.1.max(1.0)).min(1.0);
+        counter.own = (
+            counter.own.0 * kept + count as f64,
+            counter.own.1 * kept + ns as f64,
+        );
+    }
+}
+
+/// Moves the best guess for a switch back to the entry that it closely follows.
+pub fn snap_to_entry(timeline: &Timeline, switch: Moment) -> Moment {
+    match timeline.runs().get(timeline.first_ending_after(switch.at)) {
+        Some(run) if switch.at.saturating_sub(run.start) <= INTERRUPT_TO_SWITCH_NS => Moment {
+            at: run.start.min(switch.at),
+            ..switch
+        },
+        _ => switch,
+    }
+}
+
+/// Moves the best guess for a moment that is known to be an exit to the nearest one.
+pub fn snap_to_exit(timeline: &Timeline, moment: Moment) -> Option<Moment> {
+    let next = timeline.first_ending_after(moment.at);
+    let exits = [next.checked_sub(1), Some(next)]
+        .into_iter()
+        .filter_map(|index| Some(timeline.runs().get(index?)?.end));
+    let nearest = exits
+        .filter(|exit| (moment.low..=moment.high).contains(exit))
+        .min_by_key(|exit| exit.abs_diff(moment.at));
+    nearest.map(|at| Moment { at, ..moment })
+}

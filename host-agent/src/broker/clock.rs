@@ -1,0 +1,206 @@
+//! From a guest's time to the host's, with the error. No IO.
+//!
+//! Each mark and each message shows that the offset between the clocks was at least or at most
+//! something. Both clocks run off one oscillator, so between such moments the offset moves in a
+//! straight line, unless the guest's clock was stepped.
+
+use arrayvec::ArrayVec;
+
+/// The clocks' rates differ by less than one part in this many.
+const DRIFT: u64 = 1000;
+/// The line bends by less than one part in this many.
+const WANDER: u64 = 2_000_000;
+/// How coarse either clock may be.
+const GRAIN_NS: i128 = 100;
+const KEPT: usize = 12;
+
+/// A moment on the host's clock that is known to lie between `low` and `high`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub low: u64,
+    /// The best guess.
+    pub at: u64,
+    pub high: u64,
+}
+
+impl Moment {
+    pub fn exactly(time: u64) -> Self {
+        Self {
+            low: time,
+            at: time,
+            high: time,
+        }
+    }
+
+    pub fn not_before(self, floor: u64) -> Self {
+        Self {
+            low: self.low.max(floor),
+            at: self.at.max(floor),
+            high: self.high.max(floor),
+        }
+    }
+}
+
+/// Upper limits on a quantity at some guest times, oldest first.
+#[derive(Clone, Debug, Default)]
+struct Limits(ArrayVec<(u64, i128), KEPT>);
+
+impl Limits {
+    fn push(&mut self, time: u64, limit: i128) {
+        if self.0.is_full() {
+            // The oldest few and the newest are the ones that bracket the spans.
+            self.0.remove(KEPT / 2);
+        }
+        self.0.push((time, limit + GRAIN_NS));
+    }
+
+    /// The tightest limit at `time`.
+    fn at(&self, time: u64) -> Option<i128> {
+        let alone = self
+            .0
+            .iter()
+            .map(|&(then, limit)| limit + i128::from(then.abs_diff(time) / DRIFT));
+        let between =
+            self.0
+                .iter()
+                .filter(|(then, _)| *then <= time)
+                .flat_map(|&(before, first)| {
+                    self.0.iter().filter(move |(then, _)| *then > time).map(
+                        move |&(after, second)| {
+                            let rise = (second - first).saturating_mul((time - before).into())
+                                / i128::from(after - before);
+                            first + rise + i128::from((time - before).min(after - time) / WANDER)
+                        },
+                    )
+                });
+        alone.chain(between).min()
+    }
+
+    fn loosest(&self) -> Option<i128> {
+        self.0.iter().map(|&(_, limit)| limit).max()
+    }
+}
+
+/// What is known of the host's time minus the guest's.
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    offset: Limits,
+    /// Upper limits on minus the offset.
+    negated: Limits,
+    stepped: bool,
+}
+
+impl Clock {
+    /// The guest read `guest` before the host read `host`.
+    pub fn guest_then_host(&mut self, guest: u64, host: u64) {
+        let limit = i128::from(host) - i128::from(guest);
+        self.stepped |= contradicts(&self.negated, guest, limit);
+        self.offset.push(guest, limit);
+    }
+
+    /// The host read `host` before the guest read `guest`.
+    pub fn host_then_guest(&mut self, host: u64, guest: u64) {
+        let limit = i128::from(guest) - i128::from(host);
+        self.stepped |= contradicts(&self.offset, guest, limit);
+        self.negated.push(guest, limit);
+    }
+
+    /// Whether no drift can explain what was seen.
+    pub fn has_stepped(&self) -> bool {
+        self.stepped
+    }
+
+    /// Forgets what was seen before the guest's time `time`.
+    pub fn forget_before(&mut self, time: u64) {
+        self.offset.0.retain(|(then, _)| *then >= time);
+        self.negated.0.retain(|(then, _)| *then >= time);
+        self.stepped = self
+            .offset
+            .0
+            .iter()
+            .any(|&(then, limit)| contradicts(&self.negated, then, limit));
+    }
+
+    /// When the guest's `time` was.
+    pub fn place(&self, time: u64) -> Moment {
+        let host =
+            |offset: i128| u64::try_from((i128::from(time) + offset).max(0)).unwrap_or(u64::MAX);
+        let tight = self.negated.at(time).zip(self.offset.at(time));
+        let limits = match tight {
+            Some((negated, high)) if !self.stepped && -negated <= high => tight,
+            // The step can lie on either side of `time`.
+            _ => self
+                .negated
+                .loosest()
+                .zip(self.offset.loosest())
+                .map(|(negated, high)| {
+                    let drift = self
+                        .offset
+                        .0
+                        .iter()
+                        .map(|(then, _)| then.abs_diff(time) / DRIFT)
+                        .max()
+                        .unwrap_or(0);
+                    (negated + i128::from(drift), high + i128::from(drift))
+                }),
+        };
+        match limits.map(|(negated, high)| (host(-negated), host(high))) {
+            Some((low, high)) if low <= high => Moment {
+                low,
+                at: low.midpoint(high),
+                high,
+            },
+            _ => Moment {
+                low: 0,
+                at: 0,
+                high: u64::MAX,
+            },
+        }
+    }
+}
+
+/// Whether a limit on one side at `time` leaves no room beside the `opposite` ones.
+fn contradicts(opposite: &Limits, time: u64, limit: i128) -> bool {
+    opposite.0.iter().any(|&(then, other)| {
+        limit + other + GRAIN_NS + i128::from(then.abs_diff(time) / DRIFT) < 0
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A mark whose exit took 1 µs either way.
+    fn mark(clock: &mut Clock, guest: u64, host: u64) {
+        clock.guest_then_host(guest - 1000, host);
+        clock.host_then_guest(host, guest + 1000);
+    }
+
+    #[test]
+    fn steady_drift_costs_no_precision_between_two_marks() {
+        let host = |guest: u64| 7_000_000_000 + guest + guest / 2000;
+        let mut clock = Clock::default();
+        for guest in [1_000_000, 1_001_000_000] {
+            mark(&mut clock, guest, host(guest));
+        }
+        let moment = clock.place(400_000_000);
+        assert!(!clock.has_stepped());
+        assert!((moment.low..=moment.high).contains(&host(400_000_000)));
+        assert!(moment.high - moment.low < 3000, "{moment:?}");
+    }
+
+    #[test]
+    fn a_step_is_noticed_and_widens_the_moment_to_both_sides_of_it() {
+        let mut clock = Clock::default();
+        mark(&mut clock, 1_000_000, 5_000_000);
+        mark(&mut clock, 3_000_000, 907_000_000);
+        let moment = clock.place(2_000_000);
+        assert!(clock.has_stepped());
+        assert!(
+            moment.low <= 6_000_000 && moment.high >= 906_000_000,
+            "{moment:?}"
+        );
+        clock.forget_before(2_999_000);
+        assert!(!clock.has_stepped());
+    }
+}

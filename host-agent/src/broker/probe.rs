@@ -1,0 +1,309 @@
+//! The perf events on one vCPU's thread, which fill its timeline.
+//!
+//! An ungrouped `kvm_exit` event gives each exit's time and address. Each group of counters
+//! is led by a `kvm_entry` event that samples the group. A group that is off the PMU takes no
+//! sample, so the timeline knows exactly which runs each counter saw.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler, events::Tracepoint};
+use vpapi_counters::catalog::{Domain, Encoding};
+use vpapi_counters::clock;
+use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead, MAX_GROUP};
+
+use super::lane::Vcpu;
+use super::timeline::Timeline;
+use super::tracepoints::Tracepoints;
+
+/// Room for about 2,000 exits. The agent is woken at half of it.
+const RING_BYTES: usize = 256 * 1024;
+/// Counters in a group that takes turns. Small groups pack any PMU well.
+const ROTATING_GROUP: usize = 3;
+/// How often to look for the exit that reading a running vCPU's counters forces.
+const SETTLE_TRIES: usize = 200;
+const RECORD_LOST: u32 = 2;
+const RECORD_SAMPLE: u32 = 9;
+
+pub struct Probe {
+    pub vcpu: Vcpu,
+    pub timeline: Timeline,
+    /// Declared before the ring that they write to, so that they are closed first.
+    groups: Vec<Group>,
+    exits: Sampler,
+    tracepoints: Tracepoints,
+}
+
+struct Group {
+    members: Vec<Member>,
+    leader: Counter,
+    pmu: u32,
+    rotating: bool,
+    /// The entry at which it was last sampled, if its counts since then are that run's.
+    entered: Option<u64>,
+    /// That run's counts have been read.
+    settled: bool,
+    /// Records were lost since that entry.
+    blurred: bool,
+    off_ns: u64,
+}
+
+struct Member {
+    counter: Counter,
+    slot: usize,
+    latest: Option<u64>,
+}
+
+/// What a probe tells while it is drained.
+pub trait Listener {
+    /// An exit of the kind that marks cause.
+    fn mark(&mut self, vcpu: Vcpu, address: u64, time: u64);
+    /// The sorted times of the exits that compaction must keep.
+    fn pins(&self) -> Vec<u64>;
+}
+
+/// Records that were read, and records that the kernel dropped.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Drained {
+    pub samples: u64,
+    pub lost: u64,
+}
+
+/// A counter of what `vcpu` does in its guest, and of nothing that the host does.
+pub fn guest_only(encoding: Encoding, domain: Domain, vcpu: Vcpu) -> Builder<'static> {
+    let mut builder = perf::builder(encoding, domain);
+    builder
+        .observe_pid(vcpu)
+        .exclude_host(true)
+        .clockid(Clock::MONOTONIC_RAW)
+        .enabled(true);
+    builder
+}
+
+/// A disabled event that samples each hit of a tracepoint, which lies in the kernel.
+pub fn sampling(tracepoint: u64, vcpu: Vcpu, sample: SampleFlag) -> Builder<'static> {
+    let mut builder = Builder::new(Tracepoint::with_id(tracepoint));
+    builder
+        .observe_pid(vcpu)
+        .include_kernel()
+        .clockid(Clock::MONOTONIC_RAW)
+        .read_format(GROUP_FORMAT);
+    builder
+        .sample_period(1)
+        .sample(SampleFlag::IDENTIFIER | SampleFlag::TIME | sample);
+    builder
+}
+
+impl Probe {
+    pub fn open(vcpu: Vcpu, tracepoints: Tracepoints) -> io::Result<Self> {
+        let mut builder = sampling(tracepoints.exit, vcpu, SampleFlag::RAW);
+        let exits = builder
+            .wakeup_watermark(RING_BYTES / 2)
+            .build()?
+            .sampled(RING_BYTES)?;
+        let timeline = Timeline::new(clock::raw());
+        perf::set_enabled(&exits, true)?;
+        Ok(Self {
+            vcpu,
+            timeline,
+            groups: Vec::new(),
+            exits,
+            tracepoints,
+        })
+    }
+
+    /// Becomes readable when the ring is half full.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        perf::descriptor(&self.exits)
+    }
+
+    /// Counts `encoding` into `slot` from now on.
+    pub fn add(
+        &mut self,
+        slot: usize,
+        encoding: Encoding,
+        domain: Domain,
+        rotating: bool,
+    ) -> io::Result<()> {
+        let (builder, pmu) = (guest_only(encoding, domain, self.vcpu), encoding.pmu());
+        let room = if rotating {
+            ROTATING_GROUP
+        } else {
+            MAX_GROUP - 1
+        };
+        for group in self
+            .groups
+            .iter_mut()
+            .filter(|group| (group.pmu, group.rotating) == (pmu, rotating))
+        {
+            let opened =
+                (group.members.len() < room).then(|| builder.build_with_group(&mut group.leader));
+            match opened {
+                Some(Ok(counter)) => {
+                    group.members.push(Member {
+                        counter,
+                        slot,
+                        latest: None,
+                    });
+                    return Ok(());
+                }
+                Some(Err(error)) if !rotating => return Err(error),
+                _ => {}
+            }
+        }
+        let mut leader = sampling(self.tracepoints.entry, self.vcpu, SampleFlag::READ).build()?;
+        let members = vec![Member {
+            counter: builder.build_with_group(&mut leader)?,
+            slot,
+            latest: None,
+        }];
+        perf::redirect(&leader, &self.exits)?;
+        perf::set_enabled(&leader, true)?;
+        self.groups.push(Group {
+            members,
+            leader,
+            pmu,
+            rotating,
+            entered: None,
+            settled: false,
+            blurred: false,
+            off_ns: 0,
+        });
+        Ok(())
+    }
+
+    /// Closes the counters of `slot`.
+    pub fn remove(&mut self, slot: usize) {
+        self.groups
+            .iter_mut()
+            .for_each(|group| group.members.retain(|member| member.slot != slot));
+        self.groups.retain(|group| !group.members.is_empty());
+    }
+
+    /// Moves the ring's records to the timeline.
+    pub fn drain(&mut self, listener: &mut impl Listener, drained: &mut Drained) {
+        let mut buffer = [0; 16 + GroupRead::MAX_BYTES];
+        let exits = self.exits.id();
+        // A vCPU that exits in a loop can refill the ring as fast as it is read.
+        for _ in 0..RING_BYTES / 32 {
+            let Some(record) = self.exits.next_record() else {
+                break;
+            };
+            let body = perf::record_body(&record, &mut buffer).unwrap_or_default();
+            let (Some(id), Some(word)) = (perf::word(body, 0), perf::word(body, 1)) else {
+                continue;
+            };
+            match record.ty() {
+                RECORD_SAMPLE if id == exits => {
+                    self.timeline.exit(word);
+                    // The tracepoint's record follows its 32-bit length.
+                    if let Some(address) = body
+                        .get(20..)
+                        .and_then(|raw| self.tracepoints.mark_address(raw))
+                    {
+                        listener.mark(self.vcpu, address, word);
+                    }
+                }
+                RECORD_SAMPLE => {
+                    let group = self.groups.iter_mut().find(|group| group.leader.id() == id);
+                    if let Some((group, values)) = group.zip(GroupRead::parse(&body[16..])) {
+                        group.enter(word, values, &mut self.timeline);
+                    }
+                }
+                RECORD_LOST => {
+                    drained.lost += word;
+                    self.timeline.blur();
+                    self.groups
+                        .iter_mut()
+                        .for_each(|group| group.blurred = true);
+                }
+                _ => {}
+            }
+            drained.samples += 1;
+            if self.timeline.is_full() {
+                self.timeline.compact(&listener.pins());
+            }
+        }
+    }
+
+    /// Completes the timeline up to `time`.
+    ///
+    /// A run's counts come with its group's next sample, which a halted or busy vCPU may not
+    /// take for long. Reading the group gives them now, and makes a running vCPU exit.
+    pub fn settle(&mut self, time: u64, listener: &mut impl Listener, drained: &mut Drained) {
+        let mut buffer = [0; GroupRead::MAX_BYTES];
+        for index in 0..self.groups.len() {
+            for _ in 0..SETTLE_TRIES {
+                let group = &self.groups[index];
+                let Some(entered) = group
+                    .entered
+                    .filter(|&entered| entered < time && !group.settled)
+                else {
+                    break;
+                };
+                let had_ended = self
+                    .timeline
+                    .open_since()
+                    .is_none_or(|start| start > entered);
+                let Ok(values) = GroupRead::read(&group.leader, &mut buffer) else {
+                    break;
+                };
+                let lost = drained.lost;
+                self.drain(listener, drained);
+                let group = &mut self.groups[index];
+                if had_ended && group.entered == Some(entered) && drained.lost == lost {
+                    group.credit(values, &mut self.timeline);
+                    group.settled = true;
+                } else {
+                    std::thread::yield_now();
+                }
+            }
+        }
+    }
+}
+
+impl Group {
+    /// Takes the group's sample at an entry into the guest.
+    fn enter(&mut self, time: u64, values: GroupRead<'_>, timeline: &mut Timeline) {
+        // Other groups sample the same entry. A second sample of this one is the next entry.
+        let same_entry = timeline.open_since().is_some_and(|start| {
+            !self.blurred && self.entered.is_none_or(|entered| entered < start)
+        });
+        if !same_entry {
+            timeline.enter(time);
+        }
+        self.credit(values, timeline);
+        (self.entered, self.settled, self.blurred) = (timeline.open_since(), false, false);
+        for (member, count) in matched(&mut self.members, values) {
+            member.latest = Some(count);
+        }
+    }
+
+    /// Gives what was counted since the latest sample to the run that it began.
+    fn credit(&mut self, values: GroupRead<'_>, timeline: &mut Timeline) {
+        let off_ns = values.enabled_ns.wrapping_sub(values.running_ns);
+        // If the group left the PMU among lost records, nobody knows which runs it saw.
+        let known = std::mem::replace(&mut self.off_ns, off_ns) == off_ns || !self.blurred;
+        for (member, count) in matched(&mut self.members, values) {
+            if let (Some(entered), Some(latest)) = (self.entered, &mut member.latest) {
+                if known {
+                    timeline.credit(entered, member.slot, count.saturating_sub(*latest));
+                }
+                *latest = count.max(*latest);
+            }
+        }
+    }
+}
+
+/// The members that `values` has a count for. Members come and go while samples are queued.
+fn matched<'a>(
+    members: &'a mut [Member],
+    values: GroupRead<'a>,
+) -> impl Iterator<Item = (&'a mut Member, u64)> {
+    members.iter_mut().filter_map(move |member| {
+        let (_, count) = values
+            .members()
+            .find(|&(id, _)| id == member.counter.id())?;
+        Some((member, count))
+    })
+}

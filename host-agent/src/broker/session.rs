@@ -1,0 +1,217 @@
+//! One connection's requests, after its handshake.
+
+use std::sync::{Arc, OnceLock};
+
+use vpapi_counters::catalog::{self, NativeInfo};
+use vpapi_counters::clock;
+use vpapi_protocol::{
+    Check, CodecError, EventPage, FigureList, Figures, FiguresSelected, Frame, Layout, ListEvents,
+    ListFigures, MAX_FRAME, Message, NativeEvent, Nudge, Open, Opened, Ping, Pong, ReadFigures,
+    Refusal, RefusalKind, Resolve, SelectFigures, Times,
+};
+
+use super::lane::Arrival;
+use super::limits::SLOW_REQUEST;
+use super::selection;
+use super::tenant::Tenant;
+use super::vm::Ticket;
+use super::wire::Output;
+
+pub struct Session {
+    tenant: Arc<Tenant>,
+    privileged: bool,
+    ticket: Option<Ticket>,
+    figures: Vec<String>,
+    /// When the previous reply was ready.
+    replied: u64,
+}
+
+pub fn bad_request(error: CodecError) -> Refusal {
+    Refusal::new(RefusalKind::BadRequest, error.to_string())
+}
+
+fn failed() -> Refusal {
+    Refusal::new(
+        RefusalKind::Failed,
+        "the agent failed while it worked on the request",
+    )
+}
+
+impl Session {
+    pub fn new(tenant: Arc<Tenant>, privileged: bool) -> Self {
+        Self {
+            tenant,
+            privileged,
+            ticket: None,
+            figures: Vec::new(),
+            replied: 0,
+        }
+    }
+
+    /// Puts the answer to `frame` in `output`, or refuses.
+    pub async fn answer(&mut self, frame: Frame<'_>, output: &mut Output) -> Result<(), Refusal> {
+        let arrived = clock::raw();
+        let quick = [Resolve::TAG, Nudge::TAG, Ping::TAG].contains(&frame.tag);
+        self.tenant.pace(if quick { 1 } else { SLOW_REQUEST }).await;
+        let guest = self.tenant.guest.as_ref();
+        let answered = match frame.tag {
+            Nudge::TAG => return Ok(()),
+            Ping::TAG => output.put(&Pong),
+            Resolve::TAG => self.resolve(frame, arrived, output).await,
+            Check::TAG => output.put(&self.check(frame).await?),
+            Open::TAG => output.put(&self.open(frame).await?),
+            Times::TAG => {
+                let times = self
+                    .tenant
+                    .vm
+                    .lock()
+                    .await
+                    .times(&frame.decode().map_err(bad_request)?, guest);
+                output.put(&times.map_err(|error| {
+                    Refusal::new(
+                        RefusalKind::Unavailable,
+                        format!("steal cannot be read: {error}"),
+                    )
+                })?)
+            }
+            ListEvents::TAG => {
+                let ListEvents { skip } = frame.decode().map_err(bad_request)?;
+                output.put(
+                    &tokio::task::spawn_blocking(move || event_page(skip))
+                        .await
+                        .or(Err(failed()))?,
+                )
+            }
+            ListFigures::TAG => output.put(&FigureList(guest.figures())),
+            SelectFigures::TAG => {
+                let SelectFigures(names) = frame.decode().map_err(bad_request)?;
+                names
+                    .iter()
+                    .try_for_each(|name| guest.figure(name).map(drop))?;
+                self.figures = names.to_vec();
+                output.put(&FiguresSelected)
+            }
+            ReadFigures::TAG => output.put(&Figures(
+                self.figures
+                    .iter()
+                    .map(|name| guest.figure(name))
+                    .collect::<Result<_, _>>()?,
+            )),
+            tag => Err(Refusal::new(
+                RefusalKind::BadRequest,
+                format!("this agent does not know message {tag:#06x}"),
+            )),
+        };
+        if [Resolve::TAG, Open::TAG].contains(&frame.tag) {
+            self.replied = clock::raw();
+        }
+        answered
+    }
+
+    async fn check(&self, frame: Frame<'_>) -> Result<Layout, Refusal> {
+        let (Check(wanted), privileged) = (frame.decode().map_err(bad_request)?, self.privileged);
+        let vm = Arc::clone(&self.tenant.vm).lock_owned().await;
+        let checked = self.tenant.blocking(vm, move |vm, guest| {
+            let plan = selection::plan(&wanted, guest, privileged)?;
+            vm.bank.check(&plan, wanted.multiplex, guest)?;
+            Ok(selection::layout(&plan))
+        });
+        checked.await.ok_or_else(failed)?
+    }
+
+    async fn open(&mut self, frame: Frame<'_>) -> Result<Opened, Refusal> {
+        let Open {
+            selection: wanted,
+            mark_table,
+        } = frame.decode().map_err(bad_request)?;
+        let guest = self.tenant.guest.as_ref();
+        let (plan, multiplex) = (
+            selection::plan(&wanted, guest, self.privileged)?,
+            wanted.multiplex,
+        );
+        let layout = selection::layout(&plan);
+        let mut vm = Arc::clone(&self.tenant.vm).lock_owned().await;
+        self.ticket
+            .take()
+            .into_iter()
+            .for_each(|ticket| vm.close(ticket));
+        let (ticket, mut head) = if vm.bank.has(&plan, multiplex) {
+            vm.open(&plan, multiplex, mark_table, guest)?
+        } else {
+            let opened = self.tenant.blocking(vm, move |vm, guest| {
+                vm.open(&plan, multiplex, mark_table, guest)
+            });
+            opened.await.ok_or_else(failed)??
+        };
+        self.ticket = Some(ticket);
+        head.fingerprint = layout.fingerprint();
+        Ok(Opened { head, layout })
+    }
+
+    async fn resolve(
+        &mut self,
+        frame: Frame<'_>,
+        arrived: u64,
+        output: &mut Output,
+    ) -> Result<(), Refusal> {
+        let closed = || Refusal::new(RefusalKind::BadRequest, "the session has no counters open");
+        let ticket = self.ticket.ok_or_else(closed)?;
+        let mut vm = self.tenant.vm.lock().await;
+        let request: Resolve = frame.decode().map_err(bad_request)?;
+        let resolved = vm
+            .resolve(
+                ticket,
+                &request,
+                Arrival {
+                    replied: self.replied,
+                    arrived,
+                },
+            )
+            .ok_or_else(closed)?;
+        if request.release {
+            self.ticket = None;
+            vm.close(ticket);
+        }
+        output.put(&resolved)
+    }
+
+    /// Gives back what the session holds.
+    pub async fn end(self) {
+        if let Some(ticket) = self.ticket {
+            self.tenant.vm.lock().await.close(ticket);
+        }
+    }
+}
+
+/// As many of the host's native events after the first `skip` as fit in a frame.
+fn event_page(skip: u32) -> EventPage {
+    const DESCRIPTION_CHARS: usize = 200;
+    static EVENTS: OnceLock<Vec<NativeInfo>> = OnceLock::new();
+    let short = |text: &str| text.chars().take(DESCRIPTION_CHARS).collect::<String>();
+    let (mut page, mut room) = (Vec::new(), MAX_FRAME / 2);
+    for event in EVENTS
+        .get_or_init(catalog::natives)
+        .iter()
+        .skip(skip as usize)
+    {
+        let mut size = event.name.len() + DESCRIPTION_CHARS;
+        let masks = event
+            .masks
+            .iter()
+            .map(|(name, description)| (name.clone(), short(description)));
+        let masks = masks.take_while(|(name, description)| {
+            size += name.len() + description.len() + 4;
+            size < MAX_FRAME / 2
+        });
+        page.push(NativeEvent {
+            name: event.name.clone(),
+            description: short(&event.description),
+            masks: masks.collect(),
+        });
+        room = room.saturating_sub(size);
+        if room < MAX_FRAME / 16 {
+            break;
+        }
+    }
+    EventPage(page)
+}

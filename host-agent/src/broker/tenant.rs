@@ -1,0 +1,142 @@
+//! One VM as its connections share it, and the task that tends its counters.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::event::epoll;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::limits::{REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND};
+use super::vm::Vm;
+use super::{Guest, readiness};
+
+/// How often counters that nobody wants are closed, and vCPUs looked for, while any are open.
+const TENDING: Duration = Duration::from_secs(1);
+
+/// Sums over all VMs.
+#[derive(Default)]
+pub struct Totals {
+    pub samples: AtomicU64,
+    pub lost_samples: AtomicU64,
+    pub refusals: AtomicU64,
+}
+
+pub struct Tenant {
+    pub guest: Arc<dyn Guest>,
+    pub vm: Arc<tokio::sync::Mutex<Vm>>,
+    pub connections: AtomicUsize,
+    pub counters_held: AtomicUsize,
+    /// When the VM's requests so far will have been paid for.
+    paid_until: Mutex<Instant>,
+    rings: Arc<OwnedFd>,
+    tended: AtomicBool,
+    totals: Arc<Totals>,
+}
+
+impl Tenant {
+    pub fn new(guest: Arc<dyn Guest>, totals: Arc<Totals>) -> io::Result<Self> {
+        let rings = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        Ok(Self {
+            guest,
+            vm: Arc::new(Vm::new(Arc::clone(&rings)).into()),
+            connections: AtomicUsize::new(0),
+            counters_held: AtomicUsize::new(0),
+            paid_until: Mutex::new(Instant::now()),
+            rings,
+            tended: false.into(),
+            totals,
+        })
+    }
+
+    /// Waits while the VM is over its rate of requests. One that blocks counts as `cost` of them.
+    pub async fn pace(&self, cost: u32) {
+        let each = Duration::from_secs(1) / REQUESTS_PER_SECOND;
+        let now = Instant::now();
+        let paid_until = {
+            let mut paid_until = self
+                .paid_until
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            *paid_until = paid_until.max(now) + each * cost;
+            *paid_until
+        };
+        if let Some(wait) = (paid_until - now).checked_sub(each * REQUEST_BURST) {
+            sleep(wait).await;
+        }
+    }
+
+    /// Runs `work`, which opens or closes perf events, off the threads that serve other VMs.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        mut vm: OwnedMutexGuard<Vm>,
+        work: impl FnOnce(&mut Vm, &dyn Guest) -> T + Send + 'static,
+    ) -> Option<T> {
+        let tenant = Arc::clone(self);
+        let done = tokio::task::spawn_blocking(move || {
+            let outcome = work(&mut vm, tenant.guest.as_ref());
+            tenant.counters_held.store(vm.bank.held(), Relaxed);
+            // Under the VM's lock, so that one task tends it whenever it has probes.
+            if !vm.bank.probes.is_empty() && !tenant.tended.swap(true, Relaxed) {
+                Arc::clone(&tenant).start_tending();
+            }
+            outcome
+        });
+        done.await.ok()
+    }
+
+    fn start_tending(self: Arc<Self>) {
+        tokio::spawn(self.tend());
+    }
+
+    async fn tend(self: Arc<Self>) {
+        let rings = readiness::of(Arc::clone(&self.rings));
+        let mut due = Instant::now() + TENDING;
+        loop {
+            let filled = async {
+                match &rings {
+                    Some(rings) => rings
+                        .readable()
+                        .await
+                        .map(|mut ready| ready.clear_ready())
+                        .ok(),
+                    None => None,
+                }
+            };
+            tokio::select! {
+                Some(()) = filled => {}
+                () = sleep_until(due) => {}
+            }
+            let mut vm = Arc::clone(&self.vm).lock_owned().await;
+            // Taking the rings' events arms them again.
+            let _ = epoll::wait(
+                &self.rings,
+                &mut [const { std::mem::MaybeUninit::uninit() }; 64],
+                Some(&Default::default()),
+            );
+            let before = vm.drained.samples;
+            vm.drain();
+            let drained = std::mem::take(&mut vm.drained);
+            self.totals.samples.fetch_add(drained.samples, Relaxed);
+            self.totals.lost_samples.fetch_add(drained.lost, Relaxed);
+            if vm.bank.probes.is_empty() {
+                drop(rings);
+                return self.tended.store(false, Relaxed);
+            }
+            if Instant::now() >= due {
+                self.blocking(vm, |vm, guest| vm.bank.tend(guest)).await;
+                due = Instant::now() + TENDING;
+            } else {
+                drop(vm);
+                // Past its budget a VM's rings overflow, which only widens its own bounds.
+                sleep(Duration::from_nanos(
+                    (drained.samples - before) * 1_000_000_000 / SAMPLES_PER_SECOND,
+                ))
+                .await;
+            }
+        }
+    }
+}
