@@ -1,0 +1,94 @@
+//! CPU throttling by control groups, version 2.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::text;
+
+/// How much a CPU quota has held a group back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Throttling {
+    /// Periods in which the quota ran out.
+    pub periods: u64,
+    /// Time spent waiting for the next period.
+    pub throttled_ns: u64,
+}
+
+/// The control group of a task.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cgroup {
+    mount: PathBuf,
+    path: PathBuf,
+}
+
+impl Cgroup {
+    /// The group of `task`, a folder under `/proc`.
+    pub fn of(root: &Path, task: &Path) -> io::Result<Self> {
+        let groups = text::read(&task.join("cgroup"))?;
+        let mount = root.join("sys/fs/cgroup");
+        let path = groups.lines().find_map(|line| line.strip_prefix("0::/"));
+        match path {
+            Some(path) if mount.join("cgroup.controllers").exists() => Ok(Self {
+                mount,
+                path: path.into(),
+            }),
+            _ => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the unified cgroup hierarchy is not mounted",
+            )),
+        }
+    }
+
+    /// This group and those above it that have a CPU quota.
+    pub fn quotas(&self) -> impl Iterator<Item = Self> {
+        let groups = self.path.ancestors().map(|path| Self {
+            mount: self.mount.clone(),
+            path: path.to_owned(),
+        });
+        groups.filter(|group| {
+            text::read(&group.file("cpu.max")).is_ok_and(|max| !max.starts_with("max"))
+        })
+    }
+
+    /// What this group's own quota has done.
+    pub fn throttling(&self) -> io::Result<Throttling> {
+        text::parsed(&self.file("cpu.stat"), |text| {
+            Some(Throttling {
+                periods: text::keyed(text, "nr_throttled")?,
+                throttled_ns: text::keyed(text, "throttled_usec")?.checked_mul(1000)?,
+            })
+        })
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.mount.join(&self.path).join(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quota_above_the_task_is_found() {
+        let root = text::fixture(&[
+            ("task/cgroup", "0::/vm.scope/vcpu0\n"),
+            ("sys/fs/cgroup/cgroup.controllers", "cpu\n"),
+            ("sys/fs/cgroup/vm.scope/vcpu0/cpu.max", "max 100000\n"),
+            ("sys/fs/cgroup/vm.scope/cpu.max", "50000 100000\n"),
+            (
+                "sys/fs/cgroup/vm.scope/cpu.stat",
+                "nr_periods 9\nnr_throttled 4\nthrottled_usec 70\n",
+            ),
+        ]);
+        let group = Cgroup::of(root.path(), &root.path().join("task")).unwrap();
+        let found: Vec<_> = group.quotas().map(|q| q.throttling().unwrap()).collect();
+        let expected = Throttling {
+            periods: 4,
+            throttled_ns: 70_000,
+        };
+        assert_eq!(found, [expected]);
+    }
+}

@@ -1,0 +1,23 @@
+//! What a KVM host's kernel says about processes and devices. Every reader takes a path, so
+//! that it runs on a fixture tree too.
+//!
+//! ```
+//! let stat = vpapi_counters::host::TaskStat::read("/proc/thread-self".as_ref())?;
+//! assert_eq!(stat.state, 'R');
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod block;
+mod cgroup;
+mod kvm_stats;
+mod net;
+mod task;
+pub(crate) mod text;
+mod topology;
+
+pub use block::BlockStat;
+pub use cgroup::{Cgroup, Throttling};
+pub use kvm_stats::{ExitCounts, KvmDebugStats, KvmStatsFile};
+pub use net::{Interface, interface_by_index, interfaces};
+pub use task::{SchedFile, SchedStat, TaskIo, TaskStat, busy_ticks};
+pub use topology::{Cpu, Topology};

@@ -1,0 +1,166 @@
+//! Time and IO of one process or thread. A `task` is its folder under `/proc`.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use super::text;
+
+/// The scheduler's totals for a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SchedStat {
+    /// Time on a CPU.
+    pub run_ns: u64,
+    /// Time spent runnable without one. For a vCPU, this is what KVM reports as steal.
+    pub wait_ns: u64,
+}
+
+/// A thread's `schedstat`, kept open: it is cheap to read again, and never follows a reused id.
+#[derive(Debug)]
+pub struct SchedFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl SchedFile {
+    /// Opens the file of `task`.
+    pub fn open(task: &Path) -> io::Result<Self> {
+        let path = task.join("schedstat");
+        let file = File::open(&path).map_err(|error| text::at(&path, &error))?;
+        Ok(Self { file, path })
+    }
+
+    /// The totals as of now. An error once the thread has ended.
+    pub fn read(&self) -> io::Result<SchedStat> {
+        let mut buffer = [0; 64];
+        let length = self.file.read_at(&mut buffer, 0);
+        let length = length.map_err(|error| text::at(&self.path, &error))?;
+        let line = str::from_utf8(&buffer[..length]).ok();
+        match line.and_then(text::numbers) {
+            Some([0, 0, 0]) => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the kernel keeps no scheduler statistics for this thread",
+            )),
+            Some([run_ns, wait_ns, _]) => Ok(SchedStat { run_ns, wait_ns }),
+            None => Err(text::malformed(&self.path)),
+        }
+    }
+}
+
+/// Some fields of a task's `stat`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskStat {
+    /// The task's own choice of name.
+    pub name: String,
+    /// `R` for runnable, `S` for sleeping, `T` for stopped, and so on.
+    pub state: char,
+    /// When it started, in clock ticks since boot.
+    pub start_ticks: u64,
+    /// The CPU on which it last ran.
+    pub cpu: u32,
+    /// Clock ticks spent running a guest.
+    pub guest_ticks: u64,
+}
+
+impl TaskStat {
+    /// Reads the file of `task`.
+    pub fn read(task: &Path) -> io::Result<Self> {
+        text::parsed(&task.join("stat"), Self::parse)
+    }
+
+    /// Parses the file's text.
+    pub fn parse(text: &str) -> Option<Self> {
+        // The name may hold spaces and brackets; nothing after it does.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let mut fields = rest.split_ascii_whitespace();
+        // Fields 3, 22, 39 and 43 of proc_pid_stat(5).
+        Some(Self {
+            name: name.to_owned(),
+            state: fields.next()?.chars().next()?,
+            start_ticks: fields.nth(18)?.parse().ok()?,
+            cpu: fields.nth(16)?.parse().ok()?,
+            guest_ticks: fields.nth(3)?.parse().ok()?,
+        })
+    }
+}
+
+/// A task's `io`. That of a process includes the threads that have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskIo {
+    /// Bytes that `read` and its kin returned, from any kind of file.
+    pub call_read_bytes: u64,
+    /// Bytes that `write` and its kin took.
+    pub call_write_bytes: u64,
+    /// Bytes fetched from storage.
+    pub storage_read_bytes: u64,
+    /// Bytes sent to storage, or dirtied on their way there.
+    pub storage_write_bytes: u64,
+}
+
+impl TaskIo {
+    /// Reads the file of `task`.
+    pub fn read(task: &Path) -> io::Result<Self> {
+        text::parsed(&task.join("io"), |text| {
+            Some(Self {
+                call_read_bytes: text::keyed(text, "rchar")?,
+                call_write_bytes: text::keyed(text, "wchar")?,
+                storage_read_bytes: text::keyed(text, "read_bytes")?,
+                storage_write_bytes: text::keyed(text, "write_bytes")?,
+            })
+        })
+    }
+}
+
+/// Clock ticks for which all CPUs together have been busy, from `proc/stat` under `root`.
+pub fn busy_ticks(root: &Path) -> io::Result<u64> {
+    text::parsed(&root.join("proc/stat"), |text| {
+        // User time includes guest time.
+        let [user, nice, system, _idle, _iowait, irq, softirq] =
+            text::numbers(text.strip_prefix("cpu ")?)?;
+        [nice, system, irq, softirq]
+            .into_iter()
+            .try_fold(user, u64::checked_add)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stat_fields_are_found_after_any_name() {
+        let numbers: Vec<_> = (4..=52).map(|field| field.to_string()).collect();
+        let stat = TaskStat::parse(&format!("7 (a) S\n(b) T {}\n", numbers.join(" "))).unwrap();
+        assert_eq!((stat.name.as_str(), stat.state), ("a) S\n(b", 'T'));
+        assert_eq!((stat.start_ticks, stat.cpu, stat.guest_ticks), (22, 39, 43));
+        assert_eq!(TaskStat::parse("7 (a) S 1 2"), None);
+    }
+
+    #[test]
+    fn absent_scheduler_statistics_are_not_zero() {
+        let root = text::fixture(&[("a/schedstat", "9 4 2\n"), ("b/schedstat", "0 0 0\n")]);
+        let read = |task| SchedFile::open(&root.path().join(task))?.read();
+        let stat = read("a").unwrap();
+        assert_eq!((stat.run_ns, stat.wait_ns), (9, 4));
+        assert_eq!(read("b").unwrap_err().kind(), io::ErrorKind::Unsupported);
+        assert!(read("c").unwrap_err().to_string().contains("c/schedstat"));
+    }
+
+    #[test]
+    fn a_thread_sees_its_own_writes() {
+        let task = Path::new("/proc/thread-self");
+        let before = TaskIo::read(task).unwrap();
+        std::fs::write("/dev/null", [0; 12_345]).unwrap();
+        let after = TaskIo::read(task).unwrap();
+        assert_eq!(after.call_write_bytes - before.call_write_bytes, 12_345);
+    }
+
+    #[test]
+    fn busy_time_leaves_out_idleness_and_counts_guests_once() {
+        let root = text::fixture(&[("proc/stat", "cpu  100 20 3 9000 800 4 5 60 70 0\ncpu0 1\n")]);
+        assert_eq!(busy_ticks(root.path()).unwrap(), 132);
+    }
+}

@@ -1,0 +1,69 @@
+//! The parts of a snapshot that belong to no VM.
+
+use serde::{Deserialize, Serialize};
+
+/// The agent's own cost and losses.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    /// Its release.
+    pub release: String,
+    /// CPU time that it has used.
+    pub cpu_ns: u64,
+    /// Its resident memory.
+    pub resident_bytes: u64,
+    /// Descriptors that it holds.
+    pub descriptors: u64,
+    /// Descriptors that it may hold.
+    pub descriptor_limit: u64,
+    /// How long this snapshot took.
+    pub collection_ns: u64,
+    /// Whether the latest reload of the configuration was refused.
+    pub reload_failed: bool,
+    /// Counters held for metering.
+    pub metering_counters: u64,
+    /// Guests' open connections.
+    pub sessions: u64,
+    /// Counters held for them.
+    pub broker_counters: u64,
+    /// Samples taken for their timelines.
+    pub timeline_samples: u64,
+    /// Samples that the kernel dropped.
+    pub timeline_lost: u64,
+    /// Callers that were no known VM.
+    pub unknown_callers: u64,
+}
+
+/// Energy since the agent started, in microjoules.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Energy {
+    /// What each meter has measured. Some lie within others.
+    pub meters: Vec<EnergyMeter>,
+    /// How the model shares out the CPU packages' energy, if a meter measures them.
+    pub shares: Option<EnergyShares>,
+}
+
+/// One source of energy readings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EnergyMeter {
+    /// Unique on this host.
+    pub name: String,
+    /// `powercap`, `hwmon` or `nvml`.
+    pub source: String,
+    /// What it has measured.
+    pub microjoules: u64,
+}
+
+/// The other four fields add up to `package_uj`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EnergyShares {
+    /// All CPU packages.
+    pub package_uj: u64,
+    /// What they would have used with nothing to do.
+    pub idle_uj: u64,
+    /// The share of the host's own work.
+    pub host_uj: u64,
+    /// The shares of the running VMs.
+    pub vms_uj: u64,
+    /// The shares of VMs that have stopped.
+    pub ended_vms_uj: u64,
+}

@@ -1,0 +1,208 @@
+//! One VM in a snapshot. Directions are the guest's.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Seen;
+
+/// What a VM is called, by those who run it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// Any text at all: show it through [`printable`](crate::printable).
+    pub name: String,
+    /// `qemu`, `firecracker`, `cloud-hypervisor` or `declared`.
+    pub vmm: String,
+    /// `libvirt`, `openstack` or `proxmox`.
+    pub manager: Option<String>,
+    /// Its UUID, or its number under Proxmox.
+    pub uuid: Option<String>,
+    /// The name of its OpenStack project.
+    pub project: Option<String>,
+    /// The id of that project.
+    pub project_id: Option<String>,
+}
+
+/// A running VM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vm {
+    /// Never used again while the agent runs.
+    pub id: u64,
+    /// What it is called.
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// Its VMM's process.
+    pub pid: i32,
+    /// Its address on vhost-vsock.
+    pub cid: Option<u32>,
+    /// Its VMM is stopped by a signal or a debugger.
+    pub frozen: bool,
+    /// How many vCPUs it has, whether or not their threads are known yet.
+    pub vcpu_count: usize,
+    /// The vCPUs whose threads are known.
+    pub vcpus: Vec<Vcpu>,
+    /// The sum over them.
+    pub time: Seen<Time>,
+    /// CPU time of the VMM outside guest mode. It is an estimate, from clock ticks.
+    pub host_overhead_ns: Seen<u64>,
+    /// The metered events, summed over the vCPUs.
+    pub events: Vec<EventCount>,
+    /// Exits from guest mode.
+    pub exits: Seen<Exits>,
+    /// Time for which CPU quotas have held it back.
+    pub throttled_ns: Seen<u64>,
+    /// Its disks.
+    pub disks: Vec<Device<DiskIo>>,
+    /// Its network interfaces.
+    pub nics: Vec<Device<NetIo>>,
+    /// Its share of the CPU packages' energy, by the model.
+    pub energy_uj: Seen<u64>,
+}
+
+/// One vCPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vcpu {
+    /// Its number in the VM.
+    pub index: u32,
+    /// Its thread on the host.
+    pub thread: i32,
+    /// Run time and steal.
+    pub time: Seen<Time>,
+    /// Where it last ran.
+    pub place: Option<Place>,
+    /// The metered events.
+    pub events: Vec<EventCount>,
+    /// Exits from guest mode, where the VMM keeps KVM's statistics open.
+    pub exits: Option<Exits>,
+}
+
+/// Run time and steal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Time {
+    /// Time on a host CPU.
+    pub run_ns: u64,
+    /// Time spent waiting for one.
+    pub steal_ns: u64,
+}
+
+/// Where a vCPU last ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// The host's CPU.
+    pub cpu: u32,
+    /// Its NUMA node.
+    pub node: Option<u32>,
+    /// A vCPU of another VM last ran on an SMT sibling of that CPU.
+    pub shares_core: bool,
+}
+
+/// What the CPU was running while an event was counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// The guest's programs.
+    GuestUser,
+    /// The guest's kernel.
+    GuestKernel,
+    /// KVM and the VMM, on the vCPU's thread.
+    Host,
+    /// All three: the kernel's software events cannot tell them apart.
+    All,
+}
+
+impl Mode {
+    /// Its name in JSON and in labels.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::GuestUser => "guest_user",
+            Self::GuestKernel => "guest_kernel",
+            Self::Host => "host",
+            Self::All => "all",
+        }
+    }
+}
+
+/// One metered event in one mode.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventCount {
+    /// Its name, as configured.
+    pub event: String,
+    /// The mode.
+    pub mode: Mode,
+    /// The count since metering began.
+    pub count: Seen<Count>,
+}
+
+/// A count, and how much of it was really counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Count {
+    /// Scaled up for the time in which the counter was off the PMU.
+    pub value: u64,
+    /// Time for which it was wanted.
+    pub enabled_ns: u64,
+    /// Time for which it counted. If this is less, `value` is an estimate.
+    pub running_ns: u64,
+}
+
+/// Exits from guest mode.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exits {
+    /// All of them.
+    pub total: u64,
+    /// Those that KVM counts by reason. The reasons overlap, and do not cover every exit.
+    pub reasons: BTreeMap<String, u64>,
+}
+
+/// A disk or a network interface.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device<T> {
+    /// Unique among the VM's devices of its kind.
+    pub name: String,
+    /// Where the figures come from, such as `qmp` or `tap`.
+    pub source: String,
+    /// The source sees more or less than the guest did.
+    pub estimate: bool,
+    /// The VMM did not answer in time, so the figures are its previous ones.
+    pub stale: bool,
+    /// The totals.
+    pub io: Seen<T>,
+}
+
+/// Totals of a disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskIo {
+    /// Bytes read.
+    pub read_bytes: u64,
+    /// Bytes written.
+    pub write_bytes: u64,
+    /// Reads, if the source counts them.
+    pub read_ops: Option<u64>,
+    /// Writes, if the source counts them.
+    pub write_ops: Option<u64>,
+}
+
+/// Totals of a network interface.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NetIo {
+    /// Bytes that the guest received.
+    pub rx_bytes: u64,
+    /// Bytes that it sent.
+    pub tx_bytes: u64,
+    /// Packets that it received.
+    pub rx_packets: u64,
+    /// Packets that it sent.
+    pub tx_packets: u64,
+}
+
+impl<T> Device<T> {
+    /// A device whose figures are exact and fresh, or not visible.
+    pub fn new(name: impl Into<String>, source: &str, io: Seen<T>) -> Self {
+        Self {
+            name: name.into(),
+            source: source.to_owned(),
+            estimate: false,
+            stale: false,
+            io,
+        }
+    }
+}

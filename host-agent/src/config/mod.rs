@@ -1,0 +1,164 @@
+//! The configuration file.
+//!
+//! ```
+//! let error = vpapi_agent::config::Config::parse("version = 1\n[policy]\ncounters = -1\n");
+//! assert!(error.unwrap_err().to_string().starts_with("line 3, key policy.counters: "));
+//! ```
+
+mod file;
+mod policy;
+mod values;
+
+use std::{net::SocketAddr, path::PathBuf};
+
+pub use file::ConfigError;
+pub use policy::{Permissions, Policy};
+use serde::Deserialize;
+pub use values::{EventName, Listen, Pattern, Seconds, Users, Watts};
+
+/// The file that is read when none is named, if it exists.
+pub const DEFAULT_PATH: &str = "/etc/vpapi/agent.toml";
+/// Where metrics are served, unless another address is given.
+pub const DEFAULT_METRICS: &str = "127.0.0.1:9274";
+
+/// Everything that an operator can set.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    version: u32,
+    /// Where guests reach the agent.
+    pub broker: BrokerConfig,
+    /// Where `vpapi top` reaches it. Without this table, nowhere.
+    pub operator: Option<OperatorConfig>,
+    /// Where Prometheus reaches it. Without this table, nowhere.
+    pub metrics: Option<MetricsConfig>,
+    /// Which processes are VMs.
+    pub discovery: DiscoveryConfig,
+    /// What is counted for the operator.
+    pub metering: MeteringConfig,
+    /// How energy is measured and shared out.
+    pub energy: EnergyConfig,
+    /// What guests may ask for.
+    pub policy: Policy,
+}
+
+/// `[broker]`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BrokerConfig {
+    /// The sockets for guests.
+    pub listen: Vec<Listen>,
+    /// The vsock port to serve for VMMs that forward vsock to Unix sockets.
+    pub forwarded_port: Option<u32>,
+}
+
+/// `[operator]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OperatorConfig {
+    /// A Unix socket, for the agent's user and group.
+    pub socket: PathBuf,
+}
+
+impl Default for OperatorConfig {
+    fn default() -> Self {
+        Self {
+            socket: vpapi_snapshot::DEFAULT_SOCKET.into(),
+        }
+    }
+}
+
+/// `[metrics]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MetricsConfig {
+    /// The address of the HTTP server.
+    pub listen: SocketAddr,
+    /// Whether each vCPU gets series of its own.
+    pub per_vcpu: bool,
+}
+
+impl Default for MetricsConfig {
+    fn default() -> Self {
+        Self {
+            listen: DEFAULT_METRICS.parse().expect("the default is an address"),
+            per_vcpu: true,
+        }
+    }
+}
+
+/// `[discovery]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DiscoveryConfig {
+    /// Those whose VMMs are believed.
+    pub users: Vec<Users>,
+    /// Time between searches for new VMs.
+    pub interval_seconds: Seconds,
+    /// Whether to ask QEMU's monitor and libvirt about disks.
+    pub ask_vmm: bool,
+    /// Processes that the operator vouches for.
+    pub vm: Vec<Declared>,
+}
+
+impl Default for DiscoveryConfig {
+    fn default() -> Self {
+        let usual = ["root", "libvirt-qemu", "qemu"].into_iter();
+        Self {
+            users: usual.filter_map(|name| name.parse().ok()).collect(),
+            interval_seconds: Seconds::whole(5),
+            ask_vmm: true,
+            vm: Vec::new(),
+        }
+    }
+}
+
+/// `[[discovery.vm]]`: a VM whose VMM the agent would not recognise.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Declared {
+    /// What to call it.
+    pub name: String,
+    /// A file that holds its process id while it runs.
+    pub pid_file: PathBuf,
+    /// The names of its vCPU threads.
+    pub vcpu_threads: Pattern,
+    /// Its address on vhost-vsock.
+    pub cid: Option<u32>,
+}
+
+/// `[metering]`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MeteringConfig {
+    /// Counted on every vCPU, all the time.
+    pub events: Vec<EventName>,
+}
+
+/// `[energy]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EnergyConfig {
+    /// Whether to read meters at all.
+    pub enabled: bool,
+    /// Time between readings, and so between changes of the figure that a guest sees.
+    pub interval_seconds: Seconds,
+    /// What the CPU packages draw when idle. Without it, the least that they were seen to draw.
+    pub idle_watts: Option<Watts>,
+    /// Whether to load NVIDIA's library, where it is installed.
+    pub nvml: bool,
+    /// The folder that holds the `sys` in which to look for meters.
+    pub root: PathBuf,
+}
+
+impl Default for EnergyConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            interval_seconds: Seconds::whole(10),
+            idle_watts: None,
+            nvml: true,
+            root: "/".into(),
+        }
+    }
+}

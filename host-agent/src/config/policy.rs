@@ -1,0 +1,172 @@
+//! What each VM may ask for.
+
+use serde::Deserialize;
+use vpapi_counters::catalog::{self, CatalogError, Event};
+use vpapi_snapshot::Identity;
+
+use super::{EventName, Pattern};
+
+/// `[policy]`: the permissions of every VM, and rules that change them for some.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    serve: Option<bool>,
+    events: Option<Vec<Allowed>>,
+    kernel_domain: Option<bool>,
+    counters: Option<u8>,
+    energy: Option<bool>,
+    exact_disks: Option<bool>,
+    metering: Option<bool>,
+    /// Hardware counters on each CPU that the broker leaves to guests' vPMUs.
+    pub reserved_for_vpmu: u8,
+    rule: Vec<Rule>,
+}
+
+/// `[[policy.rule]]`. It applies to a VM that fits all of `name`, `uuid` and `project`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Rule {
+    name: Option<Pattern>,
+    uuid: Option<String>,
+    project: Option<Pattern>,
+    serve: Option<bool>,
+    events: Option<Vec<Allowed>>,
+    kernel_domain: Option<bool>,
+    counters: Option<u8>,
+    energy: Option<bool>,
+    exact_disks: Option<bool>,
+    metering: Option<bool>,
+}
+
+/// An entry of `events`. There are no patterns and no list of forbidden names, because an event
+/// has many names and a raw code.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+enum Allowed {
+    Everything,
+    /// `None` if this host lacks the event.
+    Event(Option<Event>),
+}
+
+impl TryFrom<String> for Allowed {
+    type Error = CatalogError;
+
+    fn try_from(name: String) -> Result<Self, CatalogError> {
+        if name.trim() == "*" {
+            return Ok(Self::Everything);
+        }
+        let EventName(name) = name.try_into()?;
+        Ok(Self::Event(catalog::resolve(&name).ok()))
+    }
+}
+
+/// What policy says about one VM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Permissions {
+    /// Whether the broker talks to it at all.
+    pub serve: bool,
+    events: Vec<Allowed>,
+    /// Whether any of its processes may count in its kernel.
+    pub kernel_domain: bool,
+    /// Counters that it may hold on each vCPU.
+    pub counters: usize,
+    /// Whether it may read its share of energy.
+    pub energy: bool,
+    /// Whether its readings of disk figures may wait for its VMM.
+    pub exact_disks: bool,
+    /// Whether the operator's events are counted on it.
+    pub metering: bool,
+}
+
+impl Policy {
+    /// For each key, the last rule that applies and sets it wins.
+    pub fn permissions(&self, vm: &Identity) -> Permissions {
+        let rules = || self.rule.iter().rev().filter(|rule| rule.applies_to(vm));
+        let flag =
+            |key: fn(&Rule) -> Option<bool>, common: Option<bool>| rules().find_map(key).or(common);
+        let events = rules().find_map(|rule| rule.events.as_ref());
+        let counters = rules().find_map(|rule| rule.counters);
+        Permissions {
+            serve: flag(|rule| rule.serve, self.serve).unwrap_or(true),
+            events: (events.or(self.events.as_ref()).cloned()).unwrap_or(vec![Allowed::Everything]),
+            kernel_domain: flag(|rule| rule.kernel_domain, self.kernel_domain).unwrap_or(false),
+            counters: counters.or(self.counters).unwrap_or(64).into(),
+            energy: flag(|rule| rule.energy, self.energy).unwrap_or(false),
+            exact_disks: flag(|rule| rule.exact_disks, self.exact_disks).unwrap_or(false),
+            metering: flag(|rule| rule.metering, self.metering).unwrap_or(true),
+        }
+    }
+}
+
+impl Rule {
+    fn applies_to(&self, vm: &Identity) -> bool {
+        let projects = || vm.project.iter().chain(&vm.project_id);
+        let has_uuid = |uuid: &str| vm.uuid.iter().any(|own| own.eq_ignore_ascii_case(uuid));
+        self.name.iter().all(|name| name.matches(&vm.name))
+            && self.uuid.iter().all(|uuid| has_uuid(uuid.trim()))
+            && (self.project.iter()).all(|project| projects().any(|own| project.matches(own)))
+    }
+}
+
+impl Permissions {
+    /// Whether every counter behind `name` is behind an allowed event, by whatever name.
+    pub fn allows_event(&self, name: &str) -> bool {
+        if self.events.contains(&Allowed::Everything) {
+            return true;
+        }
+        let allowed = self.events.iter().flat_map(|allowed| match allowed {
+            Allowed::Event(Some(event)) => event.terms.as_slice(),
+            _ => &[],
+        });
+        catalog::resolve(name).is_ok_and(|event| {
+            let mut wanted = event.terms.iter().map(|term| &term.native.encodings);
+            wanted.all(|wanted| allowed.clone().any(|term| term.native.encodings == *wanted))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    fn permissions(policy: &str, name: &str, project: Option<&str>) -> Permissions {
+        let config = Config::parse(&format!("version = 1\n[policy]\n{policy}")).unwrap();
+        config.policy.permissions(&Identity {
+            name: name.into(),
+            project: project.map(Into::into),
+            ..Identity::default()
+        })
+    }
+
+    #[test]
+    fn what_could_leak_is_off_by_default() {
+        let default = permissions("", "a", None);
+        assert!(default.serve && default.allows_event("PAPI_TOT_INS"));
+        assert!(!default.energy && !default.kernel_domain);
+    }
+
+    #[test]
+    fn later_rules_win_key_by_key() {
+        let policy = "counters = 2
+            [[policy.rule]]\nname = 'hpc-*'\ncounters = 6\nenergy = true
+            [[policy.rule]]\nname = 'hpc-?'\nproject = 'guests'\nenergy = false";
+        let found = |name, project| {
+            let found = permissions(policy, name, project);
+            (found.counters, found.energy)
+        };
+        assert_eq!(found("web", Some("guests")), (2, false));
+        assert_eq!(found("hpc-1", None), (6, true));
+        assert_eq!(found("hpc-1", Some("guests")), (6, false));
+    }
+
+    #[test]
+    fn events_are_compared_by_what_they_count() {
+        let only = permissions("events = ['perf::INSTRUCTIONS']", "a", None);
+        assert!(only.allows_event("instructions:u"));
+        for name in ["perf::CACHE-MISSES", "r412e", "*", ""] {
+            assert!(!only.allows_event(name), "{name}");
+        }
+        assert!(!permissions("events = []", "a", None).allows_event("instructions"));
+    }
+}

@@ -1,0 +1,127 @@
+//! The agent's life: start, reload, stop.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tracing::{error, info, warn};
+use vpapi_protocol::Address;
+
+use crate::{
+    agent::Agent,
+    config::{self, Config, Listen},
+    serve::GuestListener,
+};
+
+/// Where the configuration comes from: a file, and flags that go on top.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Settings {
+    /// The configuration [default: /etc/vpapi/agent.toml, if it exists]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+    /// Serve guests at vsock://any:PORT or unix://PATH, in place of broker.listen
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Vec<Address>,
+}
+
+impl Settings {
+    /// Reads the file and applies the flags.
+    pub fn load(&self) -> Result<Config> {
+        let usual = Some(PathBuf::from(config::DEFAULT_PATH)).filter(|path| path.exists());
+        let mut config = match self.config.clone().or(usual) {
+            Some(path) => Config::load(&path).with_context(|| path.display().to_string())?,
+            None => Config::default(),
+        };
+        if !self.listen.is_empty() {
+            config.broker.listen = self.listen.iter().cloned().map(Listen).collect();
+        }
+        Ok(config)
+    }
+}
+
+/// Runs the agent until it is told to stop.
+pub fn run(settings: &Settings) -> Result<()> {
+    let config = settings.load()?;
+    raise_limits();
+    // Each socket is given its own mode, and the agent creates nothing else.
+    rustix::process::umask(rustix::fs::Mode::empty());
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cpus.clamp(2, 4))
+        .max_blocking_threads(8)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(serve(settings, Agent::new(config)));
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    result
+}
+
+async fn serve(settings: &Settings, agent: Arc<Agent>) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut tasks = JoinSet::new();
+    let places = listen(&agent, &mut tasks)?;
+    info!("listening on {}", places.join(", "));
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => reload(settings, &agent),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            Some(Err(error)) = tasks.join_next() => bail!("a task of the agent failed: {error}"),
+        }
+    }
+    tasks.shutdown().await;
+    Ok(())
+}
+
+/// Opens every configured socket, and says where they are.
+fn listen(agent: &Arc<Agent>, tasks: &mut JoinSet<()>) -> Result<Vec<String>> {
+    let config = agent.config();
+    let mut places = Vec::new();
+    for Listen(address) in &config.broker.listen {
+        let listener =
+            GuestListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        let agent = agent.clone();
+        tasks.spawn(async move { listener.serve(&agent).await });
+        places.push(format!("{address} for guests"));
+    }
+    if places.is_empty() {
+        bail!("there is nothing to serve: give --listen, or a configuration");
+    }
+    Ok(places)
+}
+
+fn reload(settings: &Settings, agent: &Arc<Agent>) {
+    let loaded = settings.load();
+    agent.reload_failed.store(loaded.is_err(), Relaxed);
+    match loaded {
+        Ok(new) => {
+            let old = agent.config();
+            if old.broker.listen != new.broker.listen {
+                warn!("sockets change only at a restart");
+            }
+            agent.reconfigure(new);
+            info!("reloaded the configuration");
+        }
+        Err(cause) => error!("the old configuration stays in force: {cause:#}"),
+    }
+}
+
+/// Takes all the descriptors and locked memory that the hard limits allow.
+fn raise_limits() {
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let mut limit = getrlimit(resource);
+        limit.current = limit.maximum;
+        if let Err(error) = setrlimit(resource, limit) {
+            warn!("cannot raise the limit {resource:?}: {error}");
+        }
+    }
+}

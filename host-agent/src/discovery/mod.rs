@@ -1,0 +1,19 @@
+//! Which processes are VMs, and what they are made of.
+//!
+//! Any local user can forge a command line or a thread's name. They are believed only of a
+//! process that runs a VMM's program, as an allowed user, and holds a KVM VM.
+
+mod command;
+mod descriptors;
+mod libvirt;
+mod process;
+mod qemu;
+mod registry;
+mod threads;
+
+pub use command::{Command, Vmm};
+pub use descriptors::{Descriptors, Passthrough, Tap};
+pub use libvirt::Domain;
+pub use process::Process;
+pub use registry::{Registry, Rejection, Survey, survey};
+pub use threads::vcpu_threads;

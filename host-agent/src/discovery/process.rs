@@ -1,0 +1,118 @@
+//! A process, held so that its id cannot come to mean another.
+
+use std::{
+    fs, io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{Mode, OFlags, ResolveFlags},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use vpapi_counters::host::TaskStat;
+
+use crate::units::ticks;
+
+/// What is read through its id is its own if [`Process::is_alive`] holds afterwards.
+#[derive(Debug)]
+pub struct Process {
+    pid: i32,
+    pidfd: OwnedFd,
+    folder: PathBuf,
+}
+
+impl Process {
+    /// Takes hold of the process that has this id now.
+    pub fn open(pid: i32) -> io::Result<Self> {
+        let id = Pid::from_raw(pid.max(0)).ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self {
+            pid,
+            pidfd: pidfd_open(id, PidfdFlags::empty())?,
+            folder: format!("/proc/{pid}").into(),
+        })
+    }
+
+    /// Its id.
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
+    /// Its folder under `/proc`.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The folder of one of its threads.
+    pub fn task(&self, thread: i32) -> PathBuf {
+        self.folder.join(format!("task/{thread}"))
+    }
+
+    /// Whether it has not ended.
+    pub fn is_alive(&self) -> bool {
+        Self::lives(self.as_fd())
+    }
+
+    /// Whether the process behind `pidfd` has not ended.
+    pub fn lives(pidfd: BorrowedFd) -> bool {
+        let mut ended = [PollFd::new(&pidfd, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut ended, Some(&Timespec::default()))) == Ok(0)
+    }
+
+    /// Its real, effective, saved and file-system user ids.
+    pub fn users(&self) -> io::Result<Vec<u32>> {
+        let status = fs::read(self.folder.join("status"))?;
+        let status = String::from_utf8_lossy(&status);
+        let line = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+        let ids = line.and_then(|ids| ids.split_whitespace().map(|id| id.parse().ok()).collect());
+        ids.ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    /// Its command line.
+    pub fn arguments(&self) -> io::Result<Vec<String>> {
+        let bytes = fs::read(self.folder.join("cmdline"))?;
+        let text = String::from_utf8_lossy(&bytes);
+        Ok(text.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// CPU time of all its threads, past and present.
+    pub fn cpu_time(&self) -> io::Result<Duration> {
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid))?;
+        Ok(clock.now()?.into())
+    }
+
+    /// How long ago it started.
+    pub fn age(&self) -> io::Result<Duration> {
+        let started = ticks(TaskStat::read(&self.folder)?.start_ticks);
+        let now = Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now()?);
+        Ok(now.saturating_sub(started))
+    }
+
+    /// A handle on what `path` means to the process. No link leads out of its root.
+    pub fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let (start, within) = if path.is_absolute() {
+            ("root", ResolveFlags::IN_ROOT)
+        } else {
+            ("cwd", ResolveFlags::BENEATH)
+        };
+        let start = rustix::fs::open(self.folder.join(start), flags, Mode::empty())?;
+        let rules = within | ResolveFlags::NO_MAGICLINKS;
+        Ok(rustix::fs::openat2(
+            start,
+            path,
+            flags,
+            Mode::empty(),
+            rules,
+        )?)
+    }
+}
+
+impl AsFd for Process {
+    /// Readable once the process has ended.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}

@@ -1,0 +1,218 @@
+//! The VMs that are running, and which of them is calling.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs, io,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use super::{Descriptors, Process, Vmm};
+use crate::{
+    config::{Declared, DiscoveryConfig},
+    vm::Vm,
+};
+
+/// However often strangers call, `/proc` is searched no more often than this.
+const SEARCH_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a process that runs a VMM's program is not taken for a VM.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    /// Its user is not trusted.
+    #[error("it runs as user {0}, who is not in discovery.users")]
+    User(u32),
+    /// It emulates, or has not started its VM yet.
+    #[error("it holds no KVM VM")]
+    NoKvm,
+    /// The agent may not look at it, or it has ended.
+    #[error("it cannot be inspected: {0}")]
+    Unreadable(#[from] io::Error),
+}
+
+/// The processes that may be VMs.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// By process id.
+    pub candidates: BTreeMap<i32, Vmm>,
+    /// How many processes hide their program from the agent.
+    pub hidden: usize,
+}
+
+/// Searches `/proc`, except for the processes that are `known`.
+pub fn survey(config: &DiscoveryConfig, known: impl Fn(i32) -> bool) -> Survey {
+    let mut found = Survey::default();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let pid = entry.file_name().to_str().and_then(|pid| pid.parse().ok());
+        let Some(pid) = pid.filter(|&pid| !known(pid)) else {
+            continue;
+        };
+        match vmm_of(&entry.path()) {
+            Ok(vmm) => found.candidates.extend(vmm.map(|vmm| (pid, vmm))),
+            Err(error) => {
+                found.hidden += usize::from(error.kind() == io::ErrorKind::PermissionDenied)
+            }
+        }
+    }
+    for declared in &config.vm {
+        let pid = declared_pid(declared).filter(|&pid| !known(pid));
+        (found.candidates).extend(pid.map(|pid| (pid, Vmm::Declared(declared.clone()))));
+    }
+    found
+}
+
+fn vmm_of(process: &Path) -> io::Result<Option<Vmm>> {
+    let program = fs::read_link(process.join("exe"))?;
+    Ok(program
+        .file_name()
+        .and_then(|name| Vmm::of_program(name.to_str()?)))
+}
+
+/// The process that a pid file names, unless the file is older than the process.
+fn declared_pid(declared: &Declared) -> Option<i32> {
+    let pid = fs::read_to_string(&declared.pid_file)
+        .ok()?
+        .trim()
+        .parse()
+        .ok()?;
+    let written = fs::metadata(&declared.pid_file).ok()?.modified().ok()?;
+    let file_age = written.elapsed().unwrap_or_default();
+    (file_age <= Process::open(pid).ok()?.age().ok()? + Duration::from_secs(1)).then_some(pid)
+}
+
+/// The running VMs.
+#[derive(Default)]
+pub struct Registry {
+    vms: Mutex<BTreeMap<i32, Arc<Vm>>>,
+    search: Mutex<Search>,
+}
+
+#[derive(Default)]
+struct Search {
+    began: Option<Instant>,
+    last_id: u64,
+    /// What was last logged about each rejected process.
+    rejected: HashMap<i32, String>,
+}
+
+impl Registry {
+    /// The VMs that are still running, oldest first.
+    pub fn vms(&self) -> Vec<Arc<Vm>> {
+        let mut vms: Vec<_> = self.vms.lock().values().cloned().collect();
+        vms.retain(|vm| vm.process.is_alive());
+        vms.sort_by_key(|vm| vm.id);
+        vms
+    }
+
+    /// The VM that process `pid` runs.
+    pub fn by_pid(&self, pid: i32) -> Option<Arc<Vm>> {
+        let vm = self.vms.lock().get(&pid).cloned();
+        vm.filter(|vm| vm.process.is_alive())
+    }
+
+    /// The running VMs that claim `cid`. The kernel gives it to one at most.
+    pub fn by_cid(&self, cid: u32) -> Vec<Arc<Vm>> {
+        let mut vms: Vec<_> = self.vms.lock().values().cloned().collect();
+        vms.retain(|vm| vm.last_layout().cid == Some(cid) && vm.process.is_alive());
+        vms.retain(|vm| vm.layout().cid == Some(cid));
+        vms
+    }
+
+    /// Drops a VM, and closes what was held for it.
+    pub fn remove(&self, vm: &Vm) {
+        let mut vms = self.vms.lock();
+        if vms
+            .get(&vm.process.pid())
+            .is_some_and(|known| known.id == vm.id)
+        {
+            vms.remove(&vm.process.pid());
+            drop(vms);
+            info!(vm = ?vm.last_layout().identity.name, "the VM is gone");
+            vm.close();
+        }
+    }
+
+    /// Brings the list up to the moment of the call, and returns the new VMs. It blocks.
+    pub fn refresh(&self, config: &DiscoveryConfig) -> Vec<Arc<Vm>> {
+        let asked = Instant::now();
+        let mut search = self.search.lock();
+        match search.began {
+            Some(began) if began >= asked => return Vec::new(),
+            Some(began) => std::thread::sleep(SEARCH_PAUSE.saturating_sub(began.elapsed())),
+            None => {}
+        }
+        search.began = Some(Instant::now());
+
+        let known: Vec<_> = self.vms.lock().values().cloned().collect();
+        for vm in known
+            .iter()
+            .filter(|vm| !vm.process.is_alive() || !still_trusted(vm, config))
+        {
+            self.remove(vm);
+        }
+        let candidates = survey(config, |pid| self.vms.lock().contains_key(&pid)).candidates;
+        search
+            .rejected
+            .retain(|pid, _| candidates.contains_key(pid));
+        let mut new = Vec::new();
+        for (pid, vmm) in candidates {
+            match Self::examine(search.last_id + 1, pid, vmm, config) {
+                Ok(vm) => {
+                    search.last_id = vm.id;
+                    let layout = vm.last_layout();
+                    info!(vm = ?layout.identity.name, pid, cid = layout.cid, "found a VM");
+                    let vm = Arc::new(vm);
+                    self.vms.lock().insert(pid, vm.clone());
+                    new.push(vm);
+                }
+                Err(Rejection::NoKvm) => {}
+                Err(rejection) => {
+                    let cause = rejection.to_string();
+                    if search.rejected.insert(pid, cause.clone()).as_ref() != Some(&cause) {
+                        warn!(pid, "a VMM is ignored: {cause}");
+                    }
+                }
+            }
+        }
+        new
+    }
+
+    /// Decides whether a candidate of a [`Survey`] is a VM.
+    pub fn examine(id: u64, pid: i32, vmm: Vmm, config: &DiscoveryConfig) -> Result<Vm, Rejection> {
+        let process = Process::open(pid)?;
+        let mut users = Vec::new();
+        if !matches!(vmm, Vmm::Declared(_)) {
+            // The survey ran before the process was held.
+            let same = vmm_of(process.folder())?.as_ref() == Some(&vmm);
+            if !same || !Descriptors::read("/".as_ref(), process.folder())?.kvm {
+                return Err(Rejection::NoKvm);
+            }
+            users = process.users()?;
+            if let Some(user) = stranger(&users, config) {
+                return Err(Rejection::User(user));
+            }
+        }
+        let vm = Vm::new(id, process, vmm, users)?;
+        if !vm.process.is_alive() {
+            return Err(Rejection::NoKvm);
+        }
+        Ok(vm)
+    }
+}
+
+fn stranger(users: &[u32], config: &DiscoveryConfig) -> Option<u32> {
+    let allowed = |user: &u32| config.users.iter().any(|users| users.0.contains(user));
+    users.iter().copied().find(|user| !allowed(user))
+}
+
+/// A reload may have withdrawn the trust.
+fn still_trusted(vm: &Vm, config: &DiscoveryConfig) -> bool {
+    match &vm.vmm {
+        Vmm::Declared(declared) => config.vm.contains(declared),
+        _ => stranger(&vm.users, config).is_none(),
+    }
+}

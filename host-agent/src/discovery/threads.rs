@@ -1,0 +1,112 @@
+//! Which of a VMM's threads are vCPUs.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use vpapi_counters::host::TaskStat;
+
+use super::Vmm;
+
+/// The vCPU threads of `process`, a folder under `/proc`, each after its number in the VM.
+///
+/// `vcpus` gives KVM's id for each vCPU descriptor. A thread without a telling name is a vCPU if
+/// it is waiting in `KVM_RUN`, or has been in guest mode; until then it is missing.
+pub fn vcpu_threads(
+    process: &Path,
+    vmm: &Vmm,
+    vcpus: &BTreeMap<i32, u32>,
+) -> io::Result<Vec<(u32, i32)>> {
+    let mut tasks = Vec::new();
+    for entry in fs::read_dir(process.join("task"))?.flatten() {
+        let thread = entry
+            .file_name()
+            .to_str()
+            .and_then(|id| id.parse::<i32>().ok());
+        if let (Some(thread), Ok(stat)) = (thread, TaskStat::read(&entry.path())) {
+            tasks.push((thread, stat, entry.path()));
+        }
+    }
+    // VMMs create their vCPUs in order.
+    tasks.sort_by_key(|(thread, stat, _)| (stat.start_ticks, *thread));
+    if let Vmm::Declared(declared) = vmm {
+        tasks.retain(|(_, stat, _)| declared.vcpu_threads.matches(&stat.name));
+        return Ok((0..).zip(tasks.iter().map(|task| task.0)).collect());
+    }
+    // A helper inherits the name of the vCPU that started it, so the oldest of a name counts.
+    let named = tasks.iter().rev();
+    let named = named.filter_map(|(thread, stat, _)| Some((index_in(&stat.name)?, *thread)));
+    let named: BTreeMap<_, _> = named.collect();
+    if !named.is_empty() {
+        return Ok(named.into_iter().collect());
+    }
+    tasks.retain(|(_, stat, task)| {
+        let call = || fs::read_to_string(task.join("syscall")).unwrap_or_default();
+        stat.guest_ticks > 0 || run_descriptor(&call()).is_some_and(|fd| vcpus.contains_key(&fd))
+    });
+    Ok((0..).zip(tasks.iter().map(|task| task.0)).collect())
+}
+
+/// The N of `CPU N/KVM` (QEMU), `fc_vcpu N` (Firecracker) and `vcpuN` (Cloud Hypervisor).
+fn index_in(name: &str) -> Option<u32> {
+    let qemu = name
+        .strip_prefix("CPU ")
+        .and_then(|rest| rest.strip_suffix("/KVM"));
+    let number = qemu
+        .or(name.strip_prefix("fc_vcpu "))
+        .or(name.strip_prefix("vcpu"));
+    number?.parse().ok()
+}
+
+/// The descriptor on which a thread calls `KVM_RUN`, from its `syscall` file.
+fn run_descriptor(call: &str) -> Option<i32> {
+    let words: Vec<_> = call.split(' ').take(3).collect();
+    match words[..] {
+        [number, fd, "0xae80"] if number.parse() == Ok(libc::SYS_ioctl) => {
+            i32::from_str_radix(fd.strip_prefix("0x")?, 16).ok()
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Threads are given as (id, name, guest ticks, system call).
+    fn find(threads: &[(i32, &str, u64, &str)]) -> Vec<(u32, i32)> {
+        let process = tempfile::tempdir().unwrap();
+        for (id, name, guest, call) in threads {
+            let task = process.path().join(format!("task/{id}"));
+            fs::create_dir_all(&task).unwrap();
+            let stat = format!("{id} ({name}) S {}{guest} 0", "0 ".repeat(39));
+            fs::write(task.join("stat"), stat).unwrap();
+            fs::write(task.join("syscall"), format!("{} {call}", libc::SYS_ioctl)).unwrap();
+        }
+        vcpu_threads(process.path(), &Vmm::Qemu, &[(17, 0), (18, 1)].into()).unwrap()
+    }
+
+    #[test]
+    fn names_give_the_numbers() {
+        let threads = [
+            (5, "qemu", 0, ""),
+            (6, "CPU 1/KVM", 0, ""),
+            (7, "CPU 0/KVM", 0, ""),
+            (8, "CPU 0/KVM", 0, ""),
+        ];
+        assert_eq!(find(&threads), [(0, 7), (1, 6)]);
+        assert_eq!(
+            ["fc_vcpu 3", "vcpu3", "fc_api"].map(index_in),
+            [Some(3), Some(3), None]
+        );
+    }
+
+    #[test]
+    fn nameless_vcpus_are_known_by_what_they_do() {
+        let threads = [
+            (5, "qemu", 0, "0x9 0xae80 0x0"),
+            (6, "qemu", 4, ""),
+            (7, "qemu", 0, "0x12 0xae80 0x0"),
+            (8, "qemu", 0, "0x11 0x5401 0x0"),
+        ];
+        assert_eq!(find(&threads), [(0, 6), (1, 7)]);
+    }
+}

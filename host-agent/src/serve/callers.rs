@@ -1,0 +1,106 @@
+//! Which VM is calling. Only the transport is asked, never the caller.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
+
+use nix::{
+    errno::Errno,
+    sys::socket::{getsockopt, sockopt},
+};
+use tokio::net::UnixStream;
+use vpapi_protocol::{Refusal, RefusalKind};
+
+use crate::{agent::Agent, discovery::Process, vm::Vm};
+
+/// The other end of a connection.
+pub(super) enum Peer {
+    /// A guest on vhost-vsock.
+    Cid(u32),
+    /// A process on a Unix socket.
+    Process {
+        pid: i32,
+        /// Since Linux 6.5.
+        pidfd: Option<OwnedFd>,
+        accepted: Instant,
+    },
+    /// A process that has ended, or that the agent cannot see.
+    Nobody,
+}
+
+impl Peer {
+    pub(super) fn of(stream: &UnixStream) -> Self {
+        let pid = stream.peer_cred().ok().and_then(|peer| peer.pid());
+        let pidfd = match getsockopt(stream, sockopt::PeerPidfd) {
+            Ok(pidfd) => Some(pidfd),
+            Err(Errno::ENOPROTOOPT) => None,
+            Err(_) => return Self::Nobody,
+        };
+        let accepted = Instant::now();
+        pid.map_or(Self::Nobody, |pid| Self::Process {
+            pid,
+            pidfd,
+            accepted,
+        })
+    }
+
+    /// The known VMs that this peer could be.
+    pub(super) fn among_known(&self, agent: &Agent) -> Vec<Arc<Vm>> {
+        match self {
+            // Lower CIDs are the hypervisor, loopback and the host.
+            Self::Cid(cid @ 3..) => agent.registry.by_cid(*cid),
+            Self::Process {
+                pid,
+                pidfd,
+                accepted,
+            } => {
+                // Two live processes cannot share an id.
+                let same = |vm: &Arc<Vm>| match pidfd {
+                    Some(pidfd) => Process::lives(pidfd.as_fd()),
+                    None => vm.process.age().is_ok_and(|age| age >= accepted.elapsed()),
+                };
+                agent
+                    .registry
+                    .by_pid(*pid)
+                    .filter(same)
+                    .into_iter()
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The VM that this peer is, after a search if none is known.
+    pub(super) async fn identify(self, agent: &Arc<Agent>) -> Result<Arc<Vm>, Refusal> {
+        let mut vms = self.among_known(agent);
+        if vms.is_empty() {
+            let searcher = agent.clone();
+            let search = tokio::task::spawn_blocking(move || {
+                searcher.discover();
+                // A known VM may have been given a vsock device.
+                searcher
+                    .registry
+                    .vms()
+                    .iter()
+                    .for_each(|vm| drop(vm.layout()));
+            });
+            if search.await.is_ok() {
+                vms = self.among_known(agent);
+            }
+        }
+        let cause = match (vms.pop(), vms.is_empty(), &self) {
+            (Some(vm), true, _) => return Ok(vm),
+            (Some(_), ..) => "more than one VM claims the caller's CID".to_owned(),
+            (None, _, Self::Cid(cid)) => format!("no VM of an allowed user has CID {cid}"),
+            (None, ..) => "the calling process is no VMM of an allowed user".to_owned(),
+        };
+        agent.unknown_callers.fetch_add(1, Relaxed);
+        let advice = "`vpapi-agent check` on the host says which VMs it knows";
+        Err(Refusal::new(
+            RefusalKind::UnknownVm,
+            format!("{cause}; {advice}"),
+        ))
+    }
+}

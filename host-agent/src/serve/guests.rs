@@ -1,0 +1,91 @@
+//! The sockets on which guests reach the broker.
+
+use std::{collections::HashMap, io, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_vsock::{VsockAddr, VsockListener};
+use vpapi_protocol::Address;
+
+use super::{back_off, callers::Peer, socket_file::SocketFile};
+use crate::{agent::Agent, broker::Caller, vm::Served};
+
+/// Only a guest's root can bind a lower source port.
+const FIRST_UNPRIVILEGED_PORT: u32 = 1024;
+/// Connections of one CID or user that may wait to be identified. Further ones are closed.
+const MAX_WAITING: usize = 1024;
+
+/// One socket for guests.
+pub struct GuestListener {
+    socket: Socket,
+    waiting: Arc<Mutex<HashMap<u32, usize>>>,
+}
+
+enum Socket {
+    Vsock(VsockListener),
+    Unix(SocketFile),
+}
+
+impl GuestListener {
+    /// Listens at `address`. Anyone may connect to a Unix socket: only VMMs are served.
+    pub fn bind(address: &Address) -> io::Result<Self> {
+        let socket = match address {
+            Address::Vsock { cid, port } => {
+                Socket::Vsock(VsockListener::bind(VsockAddr::new(*cid, *port))?)
+            }
+            Address::Unix(path) => Socket::Unix(SocketFile::bind(path, 0o666)?),
+        };
+        let waiting = Arc::default();
+        Ok(Self { socket, waiting })
+    }
+
+    /// Serves until dropped.
+    pub async fn serve(&self, agent: &Arc<Agent>) {
+        loop {
+            if let Err(error) = self.accept(agent).await {
+                back_off(&error).await;
+            }
+        }
+    }
+
+    async fn accept(&self, agent: &Arc<Agent>) -> io::Result<()> {
+        match &self.socket {
+            Socket::Vsock(listener) => {
+                let (stream, from) = listener.accept().await?;
+                let privileged = from.port() < FIRST_UNPRIVILEGED_PORT;
+                self.admit(agent, stream, Peer::Cid(from.cid()), from.cid(), privileged);
+            }
+            Socket::Unix(file) => {
+                let (stream, _) = file.listener.accept().await?;
+                let (peer, user) = (Peer::of(&stream), stream.peer_cred()?.uid());
+                // The guest's source port does not survive forwarding.
+                self.admit(agent, stream, peer, user, false);
+            }
+        }
+        Ok(())
+    }
+
+    fn admit<S>(&self, agent: &Arc<Agent>, stream: S, peer: Peer, origin: u32, privileged: bool)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        match self.waiting.lock().entry(origin).or_default() {
+            count if *count < MAX_WAITING => *count += 1,
+            _ => return,
+        }
+        let (agent, waiting) = (agent.clone(), self.waiting.clone());
+        tokio::spawn(async move {
+            let vm = peer.identify(&agent).await;
+            waiting.lock().retain(|key, count| {
+                *count -= usize::from(*key == origin);
+                *count > 0
+            });
+            let guest = vm.and_then(|vm| Served::admit(agent.clone(), vm));
+            agent
+                .broker
+                .clone()
+                .serve(stream, Caller { guest, privileged })
+                .await;
+        });
+    }
+}

@@ -1,0 +1,52 @@
+//! A VM's exits, from the statistics that KVM keeps anyway.
+
+use std::io;
+
+use vpapi_counters::host::{ExitCounts, KvmDebugStats};
+
+use super::Vm;
+
+impl Vm {
+    /// The exits of all vCPUs: the sum of `vcpus` if each is known, or else what debugfs says.
+    pub fn exits(&self, vcpus: &[Option<ExitCounts>]) -> Result<ExitCounts, String> {
+        if vcpus.is_empty() || vcpus.contains(&None) {
+            return self.in_debugfs(KvmDebugStats::read);
+        }
+        let mut sum = ExitCounts::default();
+        for vcpu in vcpus.iter().flatten() {
+            sum.total += vcpu.total;
+            for (reason, count) in &vcpu.reasons {
+                *sum.reasons.entry(reason).or_default() += count;
+            }
+        }
+        Ok(sum)
+    }
+
+    /// The total of [`Vm::exits`], for less work.
+    pub(super) fn exit_total(&self) -> Result<u64, String> {
+        let layout = self.layout();
+        let vcpus = layout.vcpus.iter().map(|vcpu| Some(vcpu.exits()?.total));
+        match vcpus
+            .sum::<Option<u64>>()
+            .filter(|_| !layout.vcpus.is_empty())
+        {
+            Some(total) => Ok(total),
+            None => self.in_debugfs(KvmDebugStats::total),
+        }
+    }
+
+    fn in_debugfs<T>(&self, read: fn(&KvmDebugStats) -> io::Result<T>) -> Result<T, String> {
+        let mut stats = self.debug_stats.lock();
+        let found = match &*stats {
+            Some(known) => read(known),
+            None => KvmDebugStats::find("/".as_ref(), self.process.pid())
+                .and_then(|found| read(stats.insert(found))),
+        };
+        found.map_err(|error| {
+            format!(
+                "the VMM keeps no KVM statistics open, and the agent cannot read them in debugfs: {}",
+                error.kind()
+            )
+        })
+    }
+}

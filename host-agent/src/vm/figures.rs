@@ -1,0 +1,140 @@
+//! The figures that a guest reads about itself, as `vm:::NAME`.
+
+use vpapi_counters::host::TaskStat;
+use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind};
+use vpapi_snapshot::{Device, DiskIo, NetIo, Time};
+
+use super::{Namespaces, Vm};
+use crate::config::Permissions;
+
+#[derive(Clone, Copy)]
+enum Source {
+    Time(fn(Time) -> u64),
+    Exits,
+    Overhead,
+    Disk(fn(&DiskIo) -> Option<u64>),
+    Net(fn(&NetIo) -> Option<u64>),
+    Energy,
+}
+
+/// Name, unit, description and source.
+#[rustfmt::skip]
+const FIGURES: &[(&str, &str, &str, Source)] = &[
+    ("run_ns", "ns", "Time for which the VM's vCPUs had a host CPU", Source::Time(|time| time.run_ns)),
+    ("steal_ns", "ns", "Time for which the VM's vCPUs waited for a host CPU", Source::Time(|time| time.steal_ns)),
+    ("exits", "", "Exits from guest mode, by KVM's statistics", Source::Exits),
+    ("host_overhead_ns", "ns", "CPU time of KVM and the VMM outside guest mode, by clock ticks", Source::Overhead),
+    ("disk_read_bytes", "bytes", "Bytes read from the VM's disks", Source::Disk(|io| Some(io.read_bytes))),
+    ("disk_write_bytes", "bytes", "Bytes written to the VM's disks", Source::Disk(|io| Some(io.write_bytes))),
+    ("disk_read_ops", "", "Reads from the VM's disks", Source::Disk(|io| io.read_ops)),
+    ("disk_write_ops", "", "Writes to the VM's disks", Source::Disk(|io| io.write_ops)),
+    ("net_rx_bytes", "bytes", "Bytes that the VM received through its taps", Source::Net(|io| Some(io.rx_bytes))),
+    ("net_tx_bytes", "bytes", "Bytes that the VM sent through its taps", Source::Net(|io| Some(io.tx_bytes))),
+    ("net_rx_packets", "", "Packets that the VM received through its taps", Source::Net(|io| Some(io.rx_packets))),
+    ("net_tx_packets", "", "Packets that the VM sent through its taps", Source::Net(|io| Some(io.tx_packets))),
+    ("energy_uj", "uJ", "The VM's share of the CPU packages' energy, by a model, in coarse steps", Source::Energy),
+];
+
+/// The figures that policy allows.
+pub(super) fn list(permissions: &Permissions) -> Vec<FigureInfo> {
+    let allowed = FIGURES
+        .iter()
+        .filter(|figure| permissions.energy || !matches!(figure.3, Source::Energy));
+    let info = |&(name, unit, description, _): &(&str, &str, &str, Source)| FigureInfo {
+        name: name.to_owned(),
+        description: description.to_owned(),
+        unit: unit.to_owned(),
+    };
+    allowed.map(info).collect()
+}
+
+/// Reads one figure of `vm`, whose disks are as `disks` says.
+pub(super) fn read(
+    vm: &Vm,
+    permissions: &Permissions,
+    name: &str,
+    disks: impl FnOnce() -> Vec<Device<DiskIo>>,
+) -> Result<Figure, Refusal> {
+    let Some(&(name, _, _, source)) = FIGURES
+        .iter()
+        .find(|figure| figure.0.eq_ignore_ascii_case(name))
+    else {
+        return Err(Refusal::new(
+            RefusalKind::UnknownEvent,
+            format!("the host has no figure called {name:?}"),
+        ));
+    };
+    let figure = |estimate| move |value| Figure { value, estimate };
+    let found = match source {
+        Source::Time(part) => {
+            let layout = vm.layout();
+            let times = layout
+                .vcpus
+                .iter()
+                .filter_map(|vcpu| Some((vcpu.thread, vcpu.time().ok()?)));
+            let times: Vec<_> = times.collect();
+            vm.total_time(&times)
+                .map(part)
+                .map(figure(times.len() < layout.vcpu_count()))
+        }
+        Source::Exits => vm.exit_total().map(figure(false)),
+        Source::Overhead => TaskStat::read(vm.process.folder())
+            .and_then(|stat| vm.host_overhead_ns(&stat))
+            .map(figure(true))
+            .map_err(|error| error.kind().to_string()),
+        Source::Disk(part) => sum(vm, name, "disk", &disks(), part),
+        Source::Net(part) => sum(
+            vm,
+            name,
+            "tap",
+            &vm.nics(&vm.layout(), &mut Namespaces::default()),
+            part,
+        ),
+        Source::Energy if !permissions.energy => {
+            return Err(Refusal::new(
+                RefusalKind::Forbidden,
+                "the host's policy does not let this VM read its energy",
+            ));
+        }
+        Source::Energy => (vm.energy_uj.lock().map(figure(true)))
+            .ok_or_else(|| "the host has no meter for its CPU packages".to_owned()),
+    };
+    // What was read by process id is the VM's only if it still runs.
+    let found = if vm.is_open() {
+        found
+    } else {
+        Err("the VM has ended".to_owned())
+    };
+    found.map_err(|cause| {
+        Refusal::new(
+            RefusalKind::Unavailable,
+            format!("the host cannot see {name}: {cause}"),
+        )
+    })
+}
+
+/// A sum is refused unless every device is visible.
+fn sum<T>(
+    vm: &Vm,
+    figure: &str,
+    kind: &str,
+    devices: &[Device<T>],
+    part: fn(&T) -> Option<u64>,
+) -> Result<Figure, String> {
+    if devices.is_empty() {
+        return Err(format!("the VM has no {kind} that the host knows of"));
+    }
+    let value = |device: &Device<T>| {
+        let cause =
+            "only the VMM counts these, and it is not asked (policy.exact_disks) or has no monitor";
+        Ok((device.name.clone(), part(device.io.get()?).ok_or(cause)?))
+    };
+    let parts = devices
+        .iter()
+        .map(value)
+        .collect::<Result<Vec<_>, String>>()?;
+    Ok(Figure {
+        value: vm.totals.lock().sum(figure, parts),
+        estimate: devices.iter().any(|device| device.estimate || device.stale),
+    })
+}

@@ -1,0 +1,141 @@
+//! What a VM is made of. Hot-plugging changes it, so it is looked at again when there is a sign.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use vpapi_snapshot::Identity;
+
+use super::{Vcpu, Vm};
+use crate::discovery::{Descriptors, Domain, Vmm, vcpu_threads};
+
+/// Without a sign of change, a layout is trusted for this long.
+const LIFETIME: Duration = Duration::from_secs(120);
+/// A layout that lacks a vCPU's thread is trusted for this long.
+const PARTIAL_LIFETIME: Duration = Duration::from_millis(250);
+
+/// A VM's names, devices and vCPUs.
+#[derive(Default)]
+pub struct Layout {
+    /// What it is called.
+    pub identity: Identity,
+    /// Its address on vhost-vsock.
+    pub cid: Option<u32>,
+    /// What libvirt says of it.
+    pub domain: Option<Domain>,
+    /// What its VMM holds.
+    pub descriptors: Descriptors,
+    /// The vCPUs whose threads are known, in order.
+    pub vcpus: Vec<Arc<Vcpu>>,
+}
+
+impl Layout {
+    /// How many vCPUs there are, known threads or not.
+    pub fn vcpu_count(&self) -> usize {
+        self.vcpus.len().max(self.descriptors.vcpus.len())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    layout: Arc<Layout>,
+    /// When it was read, and the [`signs`] then. `None` once closed.
+    read: Option<(Instant, [u64; 2])>,
+}
+
+impl Cache {
+    pub(super) fn last(&self) -> Arc<Layout> {
+        self.layout.clone()
+    }
+
+    pub(super) fn current(&mut self, vm: &Vm) -> Arc<Layout> {
+        if let Some((at, then)) = self.read {
+            let vcpus = &self.layout.vcpus;
+            let whole = !vcpus.is_empty()
+                && vcpus.len() == self.layout.vcpu_count()
+                && !vcpus.iter().any(|vcpu| vcpu.has_ended());
+            let lifetime = if whole { LIFETIME } else { PARTIAL_LIFETIME };
+            if (at.elapsed() > lifetime || signs(vm) != then)
+                && let Err(error) = self.inspect(vm)
+            {
+                tracing::debug!(vm = vm.id, "cannot inspect the VM again: {error}");
+            }
+        }
+        self.last()
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.read.is_some()
+    }
+
+    pub(super) fn close(&mut self) {
+        self.read = None;
+        self.layout = Arc::new(Layout {
+            identity: self.layout.identity.clone(),
+            ..Layout::default()
+        });
+    }
+
+    pub(super) fn inspect(&mut self, vm: &Vm) -> io::Result<()> {
+        let (process, root) = (&vm.process, "/".as_ref());
+        self.read = Some((Instant::now(), signs(vm)));
+        let descriptors = Descriptors::read(root, process.folder())?;
+        let domain = (vm.vmm == Vmm::Qemu)
+            .then(|| Domain::find(root, &vm.command.identity.name, process.pid()))
+            .flatten();
+        let cid = domain
+            .as_ref()
+            .and_then(|domain| domain.cid)
+            .or(vm.command.cid);
+        let vouched_for = descriptors.vhost_vsock || matches!(vm.vmm, Vmm::Declared(_));
+
+        // KVM's ids may have holes, but are in the order of the guest's numbers.
+        let mut kvm_ids: Vec<_> = descriptors.vcpus.values().collect();
+        kvm_ids.sort_unstable();
+        let threads = vcpu_threads(process.folder(), &vm.vmm, &descriptors.vcpus)?;
+        let all_known = threads.len() == kvm_ids.len();
+        let mut vcpus = Vec::new();
+        for (position, (index, thread)) in threads.into_iter().enumerate() {
+            let same = |vcpu: &&Arc<Vcpu>| vcpu.thread == thread && vcpu.time().is_ok();
+            let vcpu = match self.layout.vcpus.iter().find(same) {
+                Some(known) => known.clone(),
+                None => Arc::new(Vcpu::open(process, thread)?),
+            };
+            let kvm_id = kvm_ids.get(position).filter(|_| all_known);
+            let stats = kvm_id.and_then(|id| descriptors.vcpu_stats.get(id));
+            vcpu.place_in(process, index, stats.copied());
+            vcpus.push(vcpu);
+        }
+        if !process.is_alive() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        self.layout = Arc::new(Layout {
+            identity: domain
+                .as_ref()
+                .map_or(vm.command.identity.clone(), Domain::identity),
+            cid: cid.filter(|_| vouched_for),
+            domain,
+            descriptors,
+            vcpus,
+        });
+        Ok(())
+    }
+}
+
+/// Numbers that change with the layout: how many descriptors the VMM has (since Linux 6.2), and
+/// either when libvirt last wrote of it or, if it was declared, how many threads it has.
+fn signs(vm: &Vm) -> [u64; 2] {
+    let folder = vm.process.folder();
+    let descriptors = fs::metadata(folder.join("fd")).map(|fd| fd.size());
+    let other = match vm.vmm {
+        Vmm::Declared(_) => fs::metadata(folder.join("task")).map(|task| task.nlink()),
+        // libvirt replaces the file each time.
+        _ => Domain::status_file("/".as_ref(), &vm.command.identity.name)
+            .and_then(fs::metadata)
+            .map(|status| status.ino()),
+    };
+    [descriptors, other].map(Result::unwrap_or_default)
+}

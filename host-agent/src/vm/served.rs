@@ -1,0 +1,105 @@
+//! A VM as the broker sees it: under the policy of the moment.
+
+use std::{io, sync::Arc};
+
+use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind, VcpuTime};
+
+use super::{Namespaces, Vm, figures};
+use crate::{
+    agent::Agent,
+    broker::{CounterBudget, Guest},
+    config::Permissions,
+    pmu,
+};
+
+/// A calling VM.
+pub struct Served {
+    agent: Arc<Agent>,
+    vm: Arc<Vm>,
+}
+
+impl Served {
+    /// Admits `vm`, if policy does.
+    pub fn admit(agent: Arc<Agent>, vm: Arc<Vm>) -> Result<Arc<dyn Guest>, Refusal> {
+        let served = Self { agent, vm };
+        served.permissions()?;
+        Ok(Arc::new(served))
+    }
+
+    fn permissions(&self) -> Result<Permissions, Refusal> {
+        let permissions = self
+            .agent
+            .config()
+            .policy
+            .permissions(&self.vm.last_layout().identity);
+        if !permissions.serve {
+            return Err(Refusal::new(
+                RefusalKind::Forbidden,
+                "the host's policy does not serve this VM",
+            ));
+        }
+        Ok(permissions)
+    }
+}
+
+impl Guest for Served {
+    fn id(&self) -> u64 {
+        self.vm.id
+    }
+
+    fn name(&self) -> String {
+        vpapi_snapshot::printable(&self.vm.last_layout().identity.name).into_owned()
+    }
+
+    fn vcpu_threads(&self) -> io::Result<Vec<i32>> {
+        let layout = self.vm.layout();
+        if !self.vm.is_open() {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "the VM has ended"));
+        }
+        Ok(layout.vcpus.iter().map(|vcpu| vcpu.thread).collect())
+    }
+
+    fn vcpu_time(&self, thread: i32) -> io::Result<VcpuTime> {
+        let layout = self.vm.last_layout();
+        let vcpu = layout.vcpus.iter().find(|vcpu| vcpu.thread == thread);
+        let time = vcpu.ok_or(io::ErrorKind::NotFound)?.time()?;
+        Ok(VcpuTime {
+            run_ns: time.run_ns,
+            steal_ns: time.steal_ns,
+        })
+    }
+
+    fn allows_event(&self, name: &str) -> bool {
+        self.permissions()
+            .is_ok_and(|permissions| permissions.allows_event(name))
+    }
+
+    fn allows_kernel_domain(&self) -> bool {
+        self.permissions()
+            .is_ok_and(|permissions| permissions.kernel_domain)
+    }
+
+    fn counter_budget(&self) -> Result<CounterBudget, Refusal> {
+        let total = self.permissions()?.counters;
+        if let Some(cause) = pmu::obstacle(&self.vm.command) {
+            return Err(Refusal::new(RefusalKind::Unavailable, cause));
+        }
+        let at_once = match usize::from(self.agent.config().policy.reserved_for_vpmu) {
+            0 => total,
+            reserved => total.min(pmu::size().saturating_sub(reserved)),
+        };
+        Ok(CounterBudget { total, at_once })
+    }
+
+    fn figures(&self) -> Vec<FigureInfo> {
+        self.permissions()
+            .map(|permissions| figures::list(&permissions))
+            .unwrap_or_default()
+    }
+
+    fn figure(&self, name: &str) -> Result<Figure, Refusal> {
+        let vm = &self.vm;
+        let disks = || vm.disks_by_kernel(&vm.layout(), &mut Namespaces::default());
+        figures::read(vm, &self.permissions()?, name, disks)
+    }
+}

@@ -1,0 +1,77 @@
+//! One vCPU's thread.
+
+use std::{
+    io,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
+use vpapi_counters::host::{ExitCounts, KvmStatsFile, SchedFile};
+use vpapi_snapshot::Time;
+
+use crate::discovery::Process;
+
+/// What is held open for one vCPU.
+pub struct Vcpu {
+    /// Its thread's id.
+    pub thread: i32,
+    index: AtomicU32,
+    sched: SchedFile,
+    ended: AtomicBool,
+    stats: OnceLock<KvmStatsFile>,
+}
+
+impl Vcpu {
+    pub(super) fn open(process: &Process, thread: i32) -> io::Result<Self> {
+        Ok(Self {
+            thread,
+            index: AtomicU32::default(),
+            sched: SchedFile::open(&process.task(thread))?,
+            ended: AtomicBool::default(),
+            stats: OnceLock::new(),
+        })
+    }
+
+    /// Gives it its number, and a copy of the VMM's descriptor `stats`.
+    pub(super) fn place_in(&self, process: &Process, index: u32, stats: Option<i32>) {
+        self.index.store(index, Relaxed);
+        let copy = |fd| {
+            let copy = pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).ok()?;
+            // The VMM may have put something else under that number meanwhile.
+            let kind = std::fs::read_link(crate::paths::of_descriptor(&copy)).ok()?;
+            let is_stats = kind.to_str()?.starts_with("anon_inode:kvm-vcpu-stats:");
+            is_stats.then(|| KvmStatsFile::new(copy.into()).ok())?
+        };
+        if let Some(file) = stats.filter(|_| self.stats.get().is_none()).and_then(copy) {
+            self.stats.get_or_init(|| file);
+        }
+    }
+
+    /// Its number in the VM.
+    pub fn index(&self) -> u32 {
+        self.index.load(Relaxed)
+    }
+
+    /// Run time and steal as of now.
+    pub fn time(&self) -> io::Result<Time> {
+        let stat = self.sched.read();
+        self.ended.store(stat.is_err(), Relaxed);
+        stat.map(|stat| Time {
+            run_ns: stat.run_ns,
+            steal_ns: stat.wait_ns,
+        })
+    }
+
+    /// Whether the latest [`Vcpu::time`] failed.
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended.load(Relaxed)
+    }
+
+    /// Its exits, if the VMM keeps KVM's statistics open.
+    pub fn exits(&self) -> Option<ExitCounts> {
+        self.stats.get()?.read().ok()
+    }
+}
