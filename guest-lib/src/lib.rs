@@ -27,6 +27,7 @@ mod local;
 mod meter;
 mod options;
 mod reading;
+pub mod regions;
 mod set;
 mod sys;
 pub mod time;
