@@ -1,0 +1,196 @@
+//! `PAPI_component_info_t`, in the caller's layout.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_void};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use vpapi::Options;
+use vpapi_counters::catalog::PRESET_NAMES;
+use vpapi_protocol::limits::MAX_EVENTS;
+
+use super::{CPU, Listing};
+use crate::abi::*;
+use crate::library::{self, State, state};
+use crate::options::ComponentDefaults;
+
+/// All layouts at once. Programs keep their pointer across a shutdown, so it is never freed.
+#[derive(Default)]
+struct Published {
+    v6_0: ComponentInfo6_0,
+    v7_0: ComponentInfo7_0,
+    v7_2: ComponentInfo7_2,
+    /// What `pmu_names` point to.
+    pmus: Vec<CString>,
+}
+
+/// It takes the library's state as proof of its lock, under which no fork happens.
+fn published(_: &State) -> MutexGuard<'static, BTreeMap<usize, Box<Published>>> {
+    static PUBLISHED: Mutex<BTreeMap<usize, Box<Published>>> = Mutex::new(BTreeMap::new());
+    PUBLISHED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn info(component: usize) -> *const c_void {
+    let initialised = library::level() != PAPI_NOT_INITED;
+    let fresh = state().components.published.contains(&component);
+    let survey = (!fresh).then(|| Survey::new(component, initialised));
+    let mut state = state();
+    let mut all = published(&state);
+    let own = all.entry(component).or_default();
+    if let Some(survey) = survey.filter(|_| !state.components.published.contains(&component)) {
+        let pmus: Vec<usize> = survey.pmus.iter().map(|pmu| own.keep(pmu)).collect();
+        own.v6_0 = survey.layout(&pmus);
+        own.v7_0 = survey.layout(&pmus);
+        own.v7_2 = survey.layout(&pmus);
+        own.set_defaults(state.defaults.of(component));
+        state
+            .components
+            .published
+            .extend(initialised.then_some(component));
+    }
+    match Version::current() {
+        Version::V6_0 => (&raw const own.v6_0).cast(),
+        Version::V7_2 => (&raw const own.v7_2).cast(),
+        _ => (&raw const own.v7_0).cast(),
+    }
+}
+
+/// Shows new defaults to a program that already holds the component's structure.
+pub fn publish_defaults(state: &State, component: usize) {
+    if let Some(own) = published(state).get_mut(&component) {
+        own.set_defaults(state.defaults.of(component));
+    }
+}
+
+impl Published {
+    fn keep(&mut self, pmu: &CString) -> usize {
+        let index = self
+            .pmus
+            .iter()
+            .position(|kept| kept == pmu)
+            .unwrap_or_else(|| {
+                self.pmus.push(pmu.clone());
+                self.pmus.len() - 1
+            });
+        self.pmus[index].as_ptr().expose_provenance()
+    }
+
+    fn set_defaults(&mut self, defaults: ComponentDefaults) {
+        let both = (defaults.domain, defaults.granularity);
+        (self.v6_0.default_domain, self.v6_0.default_granularity) = both;
+        (self.v7_0.default_domain, self.v7_0.default_granularity) = both;
+        (self.v7_2.default_domain, self.v7_2.default_granularity) = both;
+    }
+}
+
+#[derive(Default)]
+struct Survey {
+    component: usize,
+    initialised: bool,
+    /// The error code and its cause.
+    disabled: (i32, String),
+    counters: usize,
+    presets: usize,
+    natives: usize,
+    domains: i32,
+    features: u32,
+    pmus: Vec<CString>,
+}
+
+impl Survey {
+    /// Before `PAPI_library_init`, nothing is opened and only the names are known.
+    fn new(component: usize, initialised: bool) -> Self {
+        let mut survey = Self {
+            component,
+            initialised,
+            domains: PAPI_DOM_USER,
+            features: feature::FAST_REAL_TIMER,
+            ..Self::default()
+        };
+        let listing = match initialised {
+            true => super::listing(component).map(Some),
+            false => super::require_allowed(component).map(|()| None),
+        };
+        match listing {
+            Ok(Some(listing)) => survey.fill(&listing),
+            Ok(None) => {}
+            Err(failure) => survey.disabled = (failure.code(), failure.cause().to_owned()),
+        }
+        survey
+    }
+
+    fn fill(&mut self, listing: &Listing) {
+        self.natives = listing.events.len();
+        self.counters = self.natives.min(MAX_EVENTS);
+        self.domains = super::available_domains(self.component).0;
+        if self.component != CPU {
+            return;
+        }
+        let source = |name| {
+            vpapi::query(name, &Options::default())
+                .ok()
+                .map(|event| event.source)
+        };
+        self.counters = vpapi::hardware_counters();
+        self.presets = PRESET_NAMES
+            .iter()
+            .filter_map(|preset| source(preset.name))
+            .count();
+        self.features |= feature::KERNEL_MULTIPLEX | feature::CNTR_UMASKS;
+        self.features |= feature::ATTACH | feature::CPU | feature::INHERIT;
+        if matches!(
+            source("PAPI_TOT_INS"),
+            Some(vpapi::Source::Pmu | vpapi::Source::Vpmu)
+        ) {
+            self.features |= feature::FAST_COUNTER_READ;
+        }
+        for (pmu, _) in listing
+            .events
+            .iter()
+            .filter_map(|event| event.name.split_once("::"))
+        {
+            let new = CString::new(pmu)
+                .ok()
+                .filter(|pmu| !self.pmus.contains(pmu));
+            self.pmus.extend(new);
+        }
+    }
+
+    fn layout<const A: usize, const B: usize, const C: usize, const D: usize, const E: usize>(
+        &self,
+        pmus: &[usize],
+    ) -> ComponentInfo<A, B, C, D, E> {
+        let name = super::name(self.component);
+        let (short_name, description, multiplexed) = match self.component {
+            CPU => (
+                "perf",
+                "The CPU's counters, read here or on the host, and the kernel's",
+                MAX_EVENTS,
+            ),
+            other => (
+                name,
+                vpapi::components()[other - 1].description(),
+                self.counters,
+            ),
+        };
+        ComponentInfo {
+            name: Text::new(name),
+            short_name: Text::new(short_name),
+            description: Text::new(description),
+            version: Text::new(concat!("vpapi ", env!("CARGO_PKG_VERSION"))),
+            kernel_version: Text::new(&rustix::system::uname().release().to_string_lossy()),
+            disabled_reason: Text::new(&self.disabled.1),
+            disabled: self.disabled.0,
+            initialized: [self.initialised.into(); D],
+            CmpIdx: int(self.component),
+            num_cntrs: int(self.counters),
+            num_mpx_cntrs: int(multiplexed),
+            num_preset_events: int(self.presets),
+            num_native_events: int(self.natives),
+            available_domains: self.domains,
+            available_granularities: super::available_granularities(self.component),
+            pmu_names: std::array::from_fn(|index| pmus.get(index).copied().unwrap_or(0)),
+            features: self.features,
+            ..ComponentInfo::default()
+        }
+    }
+}

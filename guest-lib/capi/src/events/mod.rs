@@ -1,0 +1,9 @@
+//! Events by code: PAPI's numbers for vpapi's names.
+
+mod codes;
+mod describe;
+mod enumerate;
+
+pub use codes::{Codes, Event, code_of, intern, query};
+pub use describe::describe;
+pub use enumerate::step;

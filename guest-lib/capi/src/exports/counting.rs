@@ -1,0 +1,45 @@
+//! Starting, reading and stopping.
+
+use std::ffi::c_int;
+
+use crate::boundary::{Pointer, guard};
+use crate::sets::{self, Set};
+use crate::timers;
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_start(handle: c_int) -> c_int {
+    guard(|| sets::start(handle))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_read(handle: c_int, values: Pointer<i64>) -> c_int {
+    guard(|| sets::with(handle, |set| set.read(values)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_read_ts(handle: c_int, values: Pointer<i64>, cycles: Pointer<i64>) -> c_int {
+    guard(|| {
+        sets::with(handle, |set| set.read(values))?;
+        cycles.write(timers::real_cycles())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_accum(handle: c_int, values: Pointer<i64>) -> c_int {
+    guard(|| sets::with(handle, |set| set.accumulate(values)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_reset(handle: c_int) -> c_int {
+    guard(|| sets::with(handle, Set::reset))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_write(handle: c_int, values: Pointer<i64>) -> c_int {
+    guard(|| sets::with(handle, |set| set.write(values)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_stop(handle: c_int, values: Pointer<i64>) -> c_int {
+    guard(|| sets::with(handle, |set| set.stop(values)))
+}

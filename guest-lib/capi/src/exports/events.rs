@@ -1,0 +1,81 @@
+//! Looking events up.
+
+use std::ffi::c_int;
+
+use crate::abi::*;
+use crate::boundary::{Pointer, Str, fail, guard};
+use crate::events::{self, Event};
+use crate::{components, library};
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_query_event(code: c_int) -> c_int {
+    guard(|| {
+        let event = Event::from_code(code)?;
+        if library::level() == PAPI_NOT_INITED {
+            return fail(PAPI_ENOEVNT, "call PAPI_library_init first");
+        }
+        events::query(event.name()).map(drop)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_query_named_event(name: Str) -> c_int {
+    guard(|| {
+        let name = name.text()?;
+        library::require_init()?;
+        events::query(&name).map(drop)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_event_name_to_code(name: Str, code: Pointer<c_int>) -> c_int {
+    guard(|| code.required()?.write(events::code_of(&name.text()?)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_event_code_to_name(code: c_int, name: Pointer<u8>) -> c_int {
+    guard(|| {
+        name.required()?;
+        // Programs pass buffers that fit the name and no more.
+        let text = Text::<128>::new(Event::from_code(code)?.name());
+        name.slice(text.with_nul().len())?
+            .copy_from_slice(text.with_nul());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_get_event_info(code: c_int, info: Pointer<EventInfo>) -> c_int {
+    guard(|| {
+        info.required()?;
+        if code & PAPI_UE_MASK == 0 {
+            return fail(PAPI_ENOTPRESET, format!("{code:#x} is no event's code"));
+        }
+        let common = events::describe(code)?;
+        // The longer structure would overrun a caller that has not said that it has one.
+        match Version::stated() {
+            Some(Version::V7_2) => info.cast().write(EventInfo7_2 {
+                common,
+                ..EventInfo7_2::default()
+            }),
+            _ => info.write(common),
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_enum_event(code: Pointer<c_int>, modifier: c_int) -> c_int {
+    guard(|| code.write(events::step(code.read()?, modifier, None)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPI_enum_cmp_event(
+    code: Pointer<c_int>,
+    modifier: c_int,
+    component: c_int,
+) -> c_int {
+    guard(|| {
+        let component = components::from_number(component)?;
+        code.write(events::step(code.read()?, modifier, Some(component))?)
+    })
+}

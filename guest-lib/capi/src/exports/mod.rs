@@ -1,0 +1,17 @@
+//! The functions of `papi.h` and `papi_virt.h`, where their callers' documentation is.
+// The only unsafe code here is `no_mangle`. The names are PAPI's, and `PAPIX_` is ours.
+#![allow(unsafe_code, non_snake_case)]
+
+pub mod components;
+pub mod counting;
+pub mod events;
+pub mod library;
+pub mod machine;
+pub mod options;
+pub mod rates;
+pub mod regions;
+pub mod sampling;
+pub mod sets;
+pub mod threads;
+pub mod timers;
+pub mod virt;

@@ -1,0 +1,126 @@
+//! The counters behind `PAPI_ipc` and its kin: one event set for each thread.
+
+use std::cell::RefCell;
+
+use vpapi::EventSet;
+use vpapi::time::{real_nsec, virtual_nsec};
+
+use crate::boundary::Outcome;
+use crate::components::{self, CPU};
+use crate::library::{self, state};
+
+/// What happened between two calls.
+#[derive(Default)]
+pub struct Interval {
+    real_nsec: i64,
+    virtual_nsec: i64,
+    /// The events in the order asked for. One that is not counted stays 0, as in PAPI.
+    pub counts: [i64; 3],
+}
+
+fn ratio(above: i64, below: i64) -> f32 {
+    if below == 0 {
+        0.0
+    } else {
+        above as f32 / below as f32
+    }
+}
+
+impl Interval {
+    pub fn real_seconds(&self) -> f32 {
+        ratio(self.real_nsec, 1_000_000_000)
+    }
+
+    pub fn virtual_seconds(&self) -> f32 {
+        ratio(self.virtual_nsec, 1_000_000_000)
+    }
+
+    /// The first event per microsecond that the thread ran, so steal does not lower it.
+    pub fn per_microsecond(&self) -> f32 {
+        ratio(self.counts[0], self.virtual_nsec) * 1000.0
+    }
+
+    /// The first event per count of the second.
+    pub fn per_cycle(&self) -> f32 {
+        ratio(self.counts[0], self.counts[1])
+    }
+}
+
+struct Meter {
+    asked: Vec<String>,
+    set: EventSet,
+    /// Where each event that was asked for is in the set. An event may be asked for twice.
+    places: Vec<Option<usize>>,
+    real_nsec: i64,
+    virtual_nsec: i64,
+}
+
+impl Meter {
+    fn start(needed: &[&str], optional: Option<&str>) -> Outcome<Self> {
+        components::require_allowed(CPU)?;
+        let options = state().defaults.options(CPU);
+        let mut set = EventSet::with_options(options);
+        let mut place = |name: &str| {
+            let known = set.events().position(|known| known == name);
+            known.map_or_else(|| set.add(name).map(|()| set.len() - 1), Ok)
+        };
+        let mut places = Vec::new();
+        for name in needed {
+            places.push(Some(place(name)?));
+        }
+        places.extend(optional.map(|name| place(name).ok()));
+        let mut meter = Self {
+            asked: needed
+                .iter()
+                .copied()
+                .chain(optional)
+                .map(str::to_owned)
+                .collect(),
+            set,
+            places,
+            real_nsec: real_nsec(),
+            virtual_nsec: virtual_nsec(),
+        };
+        meter.set.start()?;
+        Ok(meter)
+    }
+
+    fn lap(&mut self) -> Outcome<Interval> {
+        let mut values = [0; 3];
+        self.set.accumulate(&mut values[..self.set.len()])?;
+        let (real, virt) = (real_nsec(), virtual_nsec());
+        Ok(Interval {
+            real_nsec: real - std::mem::replace(&mut self.real_nsec, real),
+            virtual_nsec: virt - std::mem::replace(&mut self.virtual_nsec, virt),
+            counts: std::array::from_fn(|index| {
+                let place = self.places.get(index).copied().flatten();
+                place.map_or(0, |place| values[place])
+            }),
+        })
+    }
+}
+
+thread_local! {
+    static METER: RefCell<Option<Meter>> = const { RefCell::new(None) };
+}
+
+/// The interval since the last call for the same events. The first call starts counting, and gives
+/// zeros.
+pub fn measure(needed: &[&str], optional: Option<&str>) -> Outcome<Interval> {
+    library::ensure_init();
+    let asked = needed.iter().copied().chain(optional);
+    METER.with_borrow_mut(|own| match own {
+        Some(meter) if meter.set.is_running() && asked.eq(&meter.asked) => meter.lap(),
+        _ => {
+            // The old counters must be free before the new ones are opened.
+            *own = None;
+            *own = Some(Meter::start(needed, optional)?);
+            Ok(Interval::default())
+        }
+    })
+}
+
+/// Closes the calling thread's counters, and tells whether it had any.
+pub fn release() -> bool {
+    METER.try_with(|own| own.take().is_some()).unwrap_or(false)
+}

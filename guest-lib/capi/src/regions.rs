@@ -1,0 +1,65 @@
+//! The high-level API: `vpapi::regions`, with its report written when the program exits.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Once;
+
+use vpapi::ErrorKind;
+use vpapi::regions::{self, Header, Settings};
+
+use crate::abi::{PAPI_EMISC, Version};
+use crate::boundary::{Failure, Outcome, guard};
+use crate::components::CPU;
+use crate::library::{self, state};
+use crate::{machine, options};
+
+#[allow(unsafe_code)]
+pub fn begin(name: &str) -> Outcome {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        library::ensure_init();
+        let mut settings = Settings::from_env();
+        settings.options.domain = options::domain(state().defaults.of(CPU).domain);
+        regions::configure(settings);
+        // SAFETY: the handler takes no arguments, and the library is never unloaded.
+        unsafe { libc::atexit(at_exit) };
+    });
+    Ok(regions::begin(name)?)
+}
+
+/// PAPI's code for a call that follows no `PAPI_hl_region_begin`.
+pub fn failure(error: vpapi::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::NotRunning => Failure::new(PAPI_EMISC, error.to_string()),
+        _ => error.into(),
+    }
+}
+
+extern "C" fn at_exit() {
+    guard(|| {
+        if let Err(error) = report() {
+            // There is nowhere to report that standard error is closed.
+            let _ = writeln!(io::stderr(), "vpapi: cannot report the regions: {error}");
+        }
+        Ok(())
+    });
+}
+
+#[allow(unsafe_code)]
+fn report() -> Result<(), Box<dyn std::error::Error>> {
+    let hardware = machine::hardware();
+    let header = Header {
+        papi_version: Version::current().name() + ".0.0",
+        cpu: hardware.model_string.as_str().to_owned(),
+        max_mhz: machine::clock_mhz(),
+        min_mhz: hardware.cpu_min_mhz,
+    };
+    let written = regions::write_report(&header)?;
+    if let Some(path) = written.filter(|_| std::env::var_os("PAPI_REPORT").is_some()) {
+        // SAFETY: a null stream means all of them. The program's own output comes first.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        io::copy(&mut File::open(path)?, &mut io::stdout())?;
+        io::stdout().flush()?;
+    }
+    Ok(())
+}

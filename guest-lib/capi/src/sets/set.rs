@@ -1,0 +1,177 @@
+//! An event set under PAPI's rules: its events, and counting them.
+
+use std::ffi::c_int;
+
+use vpapi::{ErrorKind, EventSet, Target};
+
+use super::settings::Settings;
+use crate::abi::*;
+use crate::boundary::{Failure, Outcome, Pointer, fail};
+use crate::{components, events};
+
+pub struct Set {
+    pub(super) inner: EventSet,
+    /// `None` until the set has a component.
+    pub(super) settings: Option<Settings>,
+    codes: Vec<c_int>,
+    /// What a read of the stopped set gives.
+    stopped: Vec<i64>,
+    starter: usize,
+}
+
+impl Set {
+    pub(super) fn new() -> Self {
+        Self {
+            inner: EventSet::new(),
+            settings: None,
+            codes: Vec::new(),
+            stopped: Vec::new(),
+            starter: 0,
+        }
+    }
+
+    pub fn inner(&self) -> &EventSet {
+        &self.inner
+    }
+
+    pub fn codes(&self) -> &[c_int] {
+        &self.codes
+    }
+
+    pub fn require_stopped(&self) -> Outcome {
+        if self.inner.is_running() {
+            return fail(
+                PAPI_EISRUN,
+                "the event set is running: call PAPI_stop first",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, name: &str) -> Outcome {
+        self.require_stopped()?;
+        let component = components::of_event(name)?;
+        components::require_allowed(component)?;
+        match self.component() {
+            Ok(own) => components::require_compatible(own, component)?,
+            Err(_) => self.assign(component)?,
+        }
+        self.inner.add(name)?;
+        self.codes.push(events::intern(name, component));
+        self.stopped.push(0);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, code: c_int) -> Outcome {
+        self.require_stopped()?;
+        let Some(index) = self.codes.iter().position(|&own| own == code) else {
+            return fail(PAPI_EINVAL, "the event is not in the event set");
+        };
+        let name = self
+            .inner
+            .events()
+            .nth(index)
+            .unwrap_or_default()
+            .to_owned();
+        self.inner.remove(&name)?;
+        self.codes.remove(index);
+        self.stopped.remove(index);
+        Ok(())
+    }
+
+    /// Makes it as it was when it was created.
+    pub fn clean_up(&mut self) -> Outcome {
+        self.require_stopped()?;
+        *self = Self::new();
+        Ok(())
+    }
+
+    pub(super) fn counts_caller(&self) -> bool {
+        self.inner.options().target == Target::Caller
+    }
+
+    pub(super) fn is_counting(&self, thread: usize, component: usize) -> bool {
+        self.inner.is_running()
+            && self.counts_caller()
+            && self.starter == thread
+            && self.component().is_ok_and(|own| own == component)
+    }
+
+    pub(super) fn start(&mut self, thread: usize) -> Outcome {
+        self.require_stopped()?;
+        if self.codes.is_empty() {
+            return fail(PAPI_EINVAL, "the event set has no events");
+        }
+        self.starter = thread;
+        Ok(self.inner.start()?)
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, values: Pointer<i64>) -> Outcome {
+        let Ok(values) = values.slice(self.codes.len()) else {
+            return self.refuse_null(values);
+        };
+        match self.inner.read_values(values) {
+            Ok(()) => Ok(()),
+            Err(error) => self.read_stopped(error, values),
+        }
+    }
+
+    #[cold]
+    fn refuse_null(&self, values: Pointer<i64>) -> Outcome {
+        self.component()?;
+        values.required().map(drop)
+    }
+
+    #[cold]
+    fn read_stopped(&self, error: vpapi::Error, values: &mut [i64]) -> Outcome {
+        self.component()?;
+        if error.kind() != ErrorKind::NotRunning {
+            return Err(Failure::from(error));
+        }
+        values.copy_from_slice(&self.stopped);
+        Ok(())
+    }
+
+    pub fn accumulate(&mut self, values: Pointer<i64>) -> Outcome {
+        self.component()?;
+        let values = values.slice(self.codes.len())?;
+        if self.inner.is_running() {
+            return Ok(self.inner.accumulate(values)?);
+        }
+        for (value, stopped) in values.iter_mut().zip(&mut self.stopped) {
+            *value = value.wrapping_add(std::mem::take(stopped));
+        }
+        Ok(())
+    }
+
+    pub fn reset(&mut self) -> Outcome {
+        self.component()?;
+        if self.inner.is_running() {
+            return Ok(self.inner.reset()?);
+        }
+        self.stopped.fill(0);
+        Ok(())
+    }
+
+    pub fn write(&mut self, values: Pointer<i64>) -> Outcome {
+        self.component()?;
+        let values = values.slice(self.codes.len())?;
+        if self.inner.is_running() {
+            return Ok(self.inner.write(values)?);
+        }
+        self.stopped.copy_from_slice(values);
+        Ok(())
+    }
+
+    pub fn stop(&mut self, values: Pointer<i64>) -> Outcome {
+        self.component()?;
+        self.inner.stop(&mut self.stopped)?;
+        if !values.is_null() {
+            values
+                .slice(self.codes.len())?
+                .copy_from_slice(&self.stopped);
+        }
+        Ok(())
+    }
+}

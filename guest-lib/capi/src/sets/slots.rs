@@ -1,0 +1,139 @@
+//! From a handle to its event set in a few instructions.
+//!
+//! Each handle has a slot with a lock of its own, so threads that use different sets share
+//! nothing. The lock names its holder, so a signal handler that interrupts a call on the same set
+//! gets an error and not a deadlock.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use super::Set;
+use crate::abi::{PAPI_ECNFLCT, PAPI_ENOEVST};
+use crate::boundary::{Outcome, fail};
+
+/// The most event sets at one time. Slots that were never used take no memory.
+pub const CAPACITY: usize = 1 << 16;
+/// How long a call waits for another thread's call on the same set.
+const PATIENCE: Duration = Duration::from_secs(30);
+const FREE: usize = 0;
+
+#[repr(align(64))]
+struct Slot {
+    holder: AtomicUsize,
+    set: UnsafeCell<Option<Box<Set>>>,
+}
+
+// SAFETY: only the thread that has put itself in `holder` touches `set`, and a `Set` is `Send`.
+unsafe impl Sync for Slot where Set: Send {}
+
+static SLOTS: [Slot; CAPACITY] = [const {
+    Slot {
+        holder: AtomicUsize::new(FREE),
+        set: UnsafeCell::new(None),
+    }
+}; CAPACITY];
+
+/// A number that no other living thread has, and that is not 0: the thread pointer.
+#[inline(always)]
+pub fn this_thread() -> usize {
+    let pointer: usize;
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it only reads a register that user mode may read.
+    unsafe {
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ABI keeps the thread pointer itself at that address.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(readonly, nostack, preserves_flags));
+    }
+    pointer
+}
+
+impl Slot {
+    #[inline(always)]
+    fn try_lock(&self) -> Result<usize, usize> {
+        self.holder
+            .compare_exchange(FREE, this_thread(), Acquire, Relaxed)
+    }
+
+    #[cold]
+    fn wait(&self) -> Outcome {
+        let began = Instant::now();
+        while let Err(holder) = self.try_lock() {
+            if holder == this_thread() {
+                let cause = "a signal handler interrupted another call on the same event set";
+                return fail(PAPI_ECNFLCT, cause);
+            }
+            match began.elapsed() {
+                waited if waited > PATIENCE => {
+                    return fail(PAPI_ECNFLCT, "another thread is using the event set");
+                }
+                waited if waited.as_micros() < 100 => std::thread::yield_now(),
+                waited => std::thread::sleep(waited.min(Duration::from_millis(10))),
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Held<'a>(&'a Slot);
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.holder.store(FREE, Release);
+    }
+}
+
+#[inline(always)]
+pub fn no_such_set<T>() -> Outcome<T> {
+    fail(
+        PAPI_ENOEVST,
+        "the handle names no event set: it was never created, or was destroyed",
+    )
+}
+
+/// Gives `body` sole use of the handle's slot, full or empty.
+#[inline(always)]
+pub fn with_slot<T>(
+    handle: c_int,
+    body: impl FnOnce(&mut Option<Box<Set>>) -> Outcome<T>,
+) -> Outcome<T> {
+    let Some(slot) = SLOTS.get(handle.cast_unsigned() as usize) else {
+        return no_such_set();
+    };
+    if slot.try_lock().is_err() {
+        slot.wait()?;
+    }
+    let _held = Held(slot);
+    // SAFETY: this call holds the slot's lock until `_held` is dropped.
+    body(unsafe { &mut *slot.set.get() })
+}
+
+/// Gives `body` sole use of the handle's event set.
+#[inline(always)]
+pub fn with<T>(handle: c_int, body: impl FnOnce(&mut Set) -> Outcome<T>) -> Outcome<T> {
+    with_slot(handle, |slot| match slot {
+        Some(set) => body(set),
+        None => no_such_set(),
+    })
+}
+
+/// Frees a slot whose holder did not survive a fork. Its set may be half changed, so it is lost.
+///
+/// # Safety
+///
+/// The process must have only the calling thread.
+pub unsafe fn break_lock(index: usize) {
+    let slot = &SLOTS[index];
+    if ![FREE, this_thread()].contains(&slot.holder.load(Relaxed)) {
+        // SAFETY: the holder does not exist in this process, and no other thread does.
+        unsafe { slot.set.get().write(None) };
+        slot.holder.store(FREE, Release);
+    }
+}

@@ -1,0 +1,114 @@
+//! The threads that PAPI knows of, under the ids that the program gives them.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_ulong};
+
+use crate::abi::*;
+use crate::boundary::{Outcome, fail};
+use crate::library::{self, state};
+use crate::{rates, sets};
+
+pub type ThreadId = c_ulong;
+pub type Identify = extern "C" fn() -> ThreadId;
+
+/// A thread's own pointers. `PAPI_NUM_TLS` itself is a valid tag.
+type Specific = [usize; PAPI_NUM_TLS as usize + 1];
+
+pub struct Threads {
+    identify: Option<Identify>,
+    known: BTreeMap<ThreadId, Specific>,
+}
+
+impl Threads {
+    pub const fn new() -> Self {
+        Self {
+            identify: None,
+            known: BTreeMap::new(),
+        }
+    }
+}
+
+fn kernel_id() -> ThreadId {
+    rustix::thread::gettid().as_raw_pid().unsigned_abs().into()
+}
+
+/// What the program calls this thread, if it has called `PAPI_thread_init`.
+pub fn given_id() -> Option<ThreadId> {
+    let identify = state().threads.identify;
+    identify.map(|identify| identify())
+}
+
+fn current() -> ThreadId {
+    given_id().unwrap_or_else(kernel_id)
+}
+
+/// Only the first call counts.
+pub fn init(identify: Option<Identify>) -> Outcome {
+    library::require_init()?;
+    let Some(identify) = identify else {
+        return fail(PAPI_EINVAL, "the function that names threads is null");
+    };
+    let (old, new) = (kernel_id(), identify());
+    let mut state = state();
+    if state.threads.identify.is_none() {
+        state.threads.identify = Some(identify);
+        let specific = state.threads.known.remove(&old).unwrap_or_default();
+        state.threads.known.insert(new, specific);
+        state.handles.rename_creator(old, new);
+        library::raise_level(PAPI_THREAD_LEVEL_INITED);
+    }
+    Ok(())
+}
+
+pub fn register() -> ThreadId {
+    let id = current();
+    state().threads.known.entry(id).or_default();
+    id
+}
+
+pub fn unregister() -> Outcome {
+    let id = current();
+    if state().threads.known.remove(&id).is_none() {
+        return fail(PAPI_EMISC, "this thread is not registered");
+    }
+    rates::release();
+    sets::discard(|creator| creator == id);
+    vpapi::release_thread();
+    Ok(())
+}
+
+/// Kernel ids name the parent's threads. Ids that the program gave are its own affair.
+pub fn recover_from_fork() {
+    let threads = &mut state().threads;
+    if threads.identify.is_none() && !threads.known.is_empty() {
+        let parent = rustix::process::Pid::as_raw(rustix::process::getppid());
+        let specific = threads.known.remove(&parent.unsigned_abs().into());
+        threads.known = BTreeMap::from([(kernel_id(), specific.unwrap_or_default())]);
+    }
+}
+
+fn index(tag: c_int) -> Outcome<usize> {
+    library::require_init()?;
+    match tag {
+        0..=PAPI_NUM_TLS => Ok(tag.unsigned_abs() as usize),
+        _ => fail(PAPI_EINVAL, format!("{tag} is no PAPI_*_TLS tag")),
+    }
+}
+
+pub fn specific(tag: c_int) -> Outcome<usize> {
+    let (index, id) = (index(tag)?, current());
+    Ok(state().threads.known.entry(id).or_default()[index])
+}
+
+pub fn set_specific(tag: c_int, pointer: usize) -> Outcome {
+    let (index, id) = (index(tag)?, current());
+    state().threads.known.entry(id).or_default()[index] = pointer;
+    Ok(())
+}
+
+/// Every registered thread, with its pointer for `tag`.
+pub fn all(tag: c_int) -> Outcome<Vec<(ThreadId, usize)>> {
+    let index = index(tag)?;
+    let known = &state().threads.known;
+    Ok(known.iter().map(|(&id, own)| (id, own[index])).collect())
+}
