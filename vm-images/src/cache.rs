@@ -3,11 +3,15 @@
 use std::env;
 use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FlockOperation, flock};
 use sha2::{Digest, Sha256};
 
 use crate::error::{Doing, Error, Result};
+
+/// An entry that has gone unused for this long is removed when another is made.
+const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A short name for a sequence of contents.
 pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
@@ -38,6 +42,9 @@ pub(crate) fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resul
 fn entry_in(root: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let done = root.join(name);
     if done.exists() {
+        // Marks it as used. A cache that we may only read still serves.
+        let touched = File::open(&done).and_then(|dir| dir.set_modified(SystemTime::now()));
+        touched.ok();
         return Ok(done);
     }
     let action = format!("write to the cache {}", root.display());
@@ -55,8 +62,28 @@ fn entry_in(root: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> 
         fs::create_dir(&partial).doing(&action)?;
         fill(&partial)?;
         fs::rename(&partial, &done).doing(&action)?;
+        prune(root);
     }
     Ok(done)
+}
+
+/// Touches only folders that have our lock file beside them, since the user chose `root`.
+fn prune(root: &Path) {
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        let dir = entry.path();
+        let name = entry.file_name();
+        let ours = ["debs-", "image-", "snapshot-"]
+            .iter()
+            .any(|kind| name.to_string_lossy().starts_with(kind));
+        let used = entry.metadata().and_then(|dir| dir.modified());
+        let stale = used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP));
+        if ours && stale && dir.is_dir() && dir.with_extension("lock").exists() {
+            // Renamed first, so that nobody finds half an entry. A failure only costs space.
+            let doomed = dir.with_extension("old");
+            fs::rename(&dir, &doomed).ok();
+            fs::remove_dir_all(doomed).ok();
+        }
+    }
 }
 
 #[cfg(test)]
@@ -94,6 +121,22 @@ mod tests {
         assert!(failed.is_err());
         let dir = entry_in(root.path(), "entry", |_| Ok(())).unwrap();
         assert!(!dir.join("half").exists());
+    }
+
+    #[test]
+    fn only_our_own_unused_entries_are_pruned() {
+        let root = tempfile::tempdir().unwrap();
+        let make = |name| entry_in(root.path(), name, |_| Ok(())).unwrap();
+        let foreign = root.path().join("image-of-the-user");
+        fs::create_dir(&foreign).unwrap();
+        let dirs = [make("image-unused"), make("image-used"), foreign];
+        for dir in &dirs {
+            let long_ago = SystemTime::now() - 2 * KEEP;
+            File::open(dir).unwrap().set_modified(long_ago).unwrap();
+        }
+        make("image-used");
+        make("image-new");
+        assert_eq!(dirs.map(|dir| dir.exists()), [false, true, true]);
     }
 
     #[test]

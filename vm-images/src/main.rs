@@ -94,14 +94,19 @@ impl Run {
         let mut cmd = Cmd::new(&self.command[0])
             .args(&self.command[1..])
             .timeout(self.timeout.map_or(Duration::MAX, Duration::from_secs));
-        let mut _agent = None;
+        let mut agent = None;
         if self.place == Place::Broker {
-            _agent = Some(host.start_agent(AGENT_CONFIG).context("no broker")?);
+            agent = Some(host.start_agent(AGENT_CONFIG).context("no broker")?);
             cmd = cmd.brokered();
         }
         let neighbour = self.steal.then(|| host.steal()).transpose()?;
         let output = machine.run_raw(cmd)?;
         drop(neighbour);
+        if let Some(agent) = &mut agent
+            && !agent.is_running()?
+        {
+            eprint!("vpapi-lab: the agent ended early:\n{}", agent.wait()?);
+        }
 
         if let Some(dir) = &self.output {
             machine.get(WORK_DIR, dir)?;
