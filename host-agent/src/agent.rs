@@ -4,18 +4,31 @@ use std::{
     os::fd::AsFd,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
-use parking_lot::RwLock;
-use tokio::net::unix::pipe;
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    net::unix::pipe,
+    task::{JoinError, spawn_blocking},
+    time::sleep,
+};
 
-use crate::{broker::Broker, config::Config, discovery::Registry, vm::Vm};
+use crate::{
+    broker::Broker,
+    config::Config,
+    discovery::Registry,
+    energy::{Ledger, Statement},
+    serve::Forwarded,
+    vm::Vm,
+};
 
 /// A running agent.
 pub struct Agent {
     config: RwLock<Arc<Config>>,
+    energy: RwLock<Arc<Statement>>,
+    forwarded: Mutex<Forwarded>,
     /// The VMs.
     pub registry: Registry,
     /// Serves their guests.
@@ -28,9 +41,11 @@ pub struct Agent {
 
 impl Agent {
     /// An agent that knows no VM yet.
-    pub fn new(config: Config) -> Arc<Self> {
+    pub fn new(config: Config, energy: Statement) -> Arc<Self> {
         Arc::new(Self {
             config: RwLock::new(Arc::new(config)),
+            energy: RwLock::new(Arc::new(energy)),
+            forwarded: Mutex::default(),
             registry: Registry::default(),
             broker: Broker::new(),
             reload_failed: AtomicBool::default(),
@@ -48,11 +63,55 @@ impl Agent {
         *self.config.write() = Arc::new(config);
     }
 
-    /// Looks for VMs that have started or stopped. It blocks, and needs a runtime.
-    pub fn discover(self: &Arc<Self>) {
-        for vm in self.registry.refresh(&self.config().discovery) {
+    /// Energy as of the latest reading. Nobody can ask for a newer one.
+    pub fn energy(&self) -> Arc<Statement> {
+        self.energy.read().clone()
+    }
+
+    /// Finds the VMs, and opens and closes their meters and sockets. It blocks, and needs a runtime.
+    pub fn tend(self: &Arc<Self>) {
+        let config = self.config();
+        let changes = self.registry.refresh(&config.discovery);
+        changes.gone.iter().for_each(|vm| self.release(vm));
+        for vm in changes.new {
             tokio::spawn(self.clone().see_off(vm));
         }
+        let vms = self.registry.vms();
+        let broker_is_idle = self.broker.stats().counters_held == 0;
+        for vm in &vms {
+            vm.meter(&config, broker_is_idle || vm.connections.load(Relaxed) == 0);
+        }
+        self.forwarded
+            .lock()
+            .follow(self, &vms, config.broker.forwarded_port);
+    }
+
+    /// Tends at intervals, while there is a reason not to wait until somebody asks.
+    pub async fn keep_watch(self: Arc<Self>) -> Result<(), JoinError> {
+        loop {
+            let config = self.config();
+            if !config.metering.events.is_empty() || config.broker.forwarded_port.is_some() {
+                let agent = self.clone();
+                spawn_blocking(move || agent.tend()).await?;
+            }
+            sleep(config.discovery.interval_seconds.0).await;
+        }
+    }
+
+    /// Reads the energy meters at intervals.
+    pub async fn keep_ledger(self: Arc<Self>, mut ledger: Ledger) -> Result<(), JoinError> {
+        while ledger.has_meters() {
+            let agent = self.clone();
+            let settle = move || {
+                agent.tend();
+                ledger.settle(&agent.registry.vms(), &agent.config().energy);
+                *agent.energy.write() = Arc::new(ledger.statement());
+                ledger
+            };
+            ledger = spawn_blocking(settle).await?;
+            sleep(self.config().energy.interval_seconds.0).await;
+        }
+        Ok(())
     }
 
     /// Closes what is held for `vm` as soon as it ends.
@@ -63,7 +122,15 @@ impl Agent {
         if let Ok(ended) = pidfd.and_then(pipe::Receiver::from_owned_fd_unchecked)
             && ended.readable().await.is_ok()
         {
-            tokio::task::spawn_blocking(move || self.registry.remove(&vm));
+            spawn_blocking(move || {
+                self.registry.remove(&vm);
+                self.release(&vm);
+            });
         }
+    }
+
+    fn release(&self, vm: &Vm) {
+        self.broker.forget(vm.id);
+        self.forwarded.lock().forget(vm.id);
     }
 }

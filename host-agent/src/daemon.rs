@@ -1,6 +1,9 @@
 //! The agent's life: start, reload, stop.
 
 use std::{
+    fs::DirBuilder,
+    net::SocketAddr,
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -17,7 +20,8 @@ use vpapi_protocol::Address;
 use crate::{
     agent::Agent,
     config::{self, Config, Listen},
-    serve::GuestListener,
+    energy::Ledger,
+    serve::{GuestListener, MetricsListener, OperatorListener},
 };
 
 /// Where the configuration comes from: a file, and flags that go on top.
@@ -29,6 +33,12 @@ pub struct Settings {
     /// Serve guests at vsock://any:PORT or unix://PATH, in place of broker.listen
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Vec<Address>,
+    /// Serve Prometheus at this address, in place of metrics.listen
+    #[arg(long, value_name = "IP:PORT", num_args = 0..=1, default_missing_value = config::DEFAULT_METRICS)]
+    pub metrics: Option<SocketAddr>,
+    /// Serve `vpapi top` at this Unix socket, in place of operator.socket
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = vpapi_snapshot::DEFAULT_SOCKET)]
+    pub operator: Option<PathBuf>,
 }
 
 impl Settings {
@@ -41,6 +51,16 @@ impl Settings {
         };
         if !self.listen.is_empty() {
             config.broker.listen = self.listen.iter().cloned().map(Listen).collect();
+        }
+        if let Some(address) = self.metrics {
+            config.metrics.get_or_insert_default().listen = address;
+        }
+        if let Some(socket) = &self.operator {
+            config
+                .operator
+                .get_or_insert_default()
+                .socket
+                .clone_from(socket);
         }
         Ok(config)
     }
@@ -58,17 +78,22 @@ pub fn run(settings: &Settings) -> Result<()> {
         .max_blocking_threads(8)
         .enable_all()
         .build()?;
-    let result = runtime.block_on(serve(settings, Agent::new(config)));
+    let result = runtime.block_on(serve(settings, config));
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
 }
 
-async fn serve(settings: &Settings, agent: Arc<Agent>) -> Result<()> {
+async fn serve(settings: &Settings, config: Config) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut tasks = JoinSet::new();
-    let places = listen(&agent, &mut tasks)?;
+    let ledger = Ledger::open(&config.energy);
+    let agent = Agent::new(config, ledger.statement());
+    let places = listen(&agent, &mut tasks).await?;
+    let mut chores = JoinSet::new();
+    chores.spawn(agent.clone().keep_watch());
+    chores.spawn(agent.clone().keep_ledger(ledger));
     info!("listening on {}", places.join(", "));
     loop {
         tokio::select! {
@@ -76,6 +101,7 @@ async fn serve(settings: &Settings, agent: Arc<Agent>) -> Result<()> {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             Some(Err(error)) = tasks.join_next() => bail!("a task of the agent failed: {error}"),
+            Some(ended) = chores.join_next() => ended.and_then(|chore| chore).context("a task of the agent failed")?,
         }
     }
     tasks.shutdown().await;
@@ -83,7 +109,7 @@ async fn serve(settings: &Settings, agent: Arc<Agent>) -> Result<()> {
 }
 
 /// Opens every configured socket, and says where they are.
-fn listen(agent: &Arc<Agent>, tasks: &mut JoinSet<()>) -> Result<Vec<String>> {
+async fn listen(agent: &Arc<Agent>, tasks: &mut JoinSet<()>) -> Result<Vec<String>> {
     let config = agent.config();
     let mut places = Vec::new();
     for Listen(address) in &config.broker.listen {
@@ -93,8 +119,32 @@ fn listen(agent: &Arc<Agent>, tasks: &mut JoinSet<()>) -> Result<Vec<String>> {
         tasks.spawn(async move { listener.serve(&agent).await });
         places.push(format!("{address} for guests"));
     }
+    places.extend(
+        config
+            .broker
+            .forwarded_port
+            .map(|port| format!("forwarded vsock port {port} for guests")),
+    );
+    if let Some(operator) = &config.operator {
+        let path = operator.socket.display();
+        if let Some(folder) = operator.socket.parent() {
+            // If this fails, so does the socket, which tells more.
+            DirBuilder::new().mode(0o755).create(folder).ok();
+        }
+        let listener = OperatorListener::bind(&operator.socket)
+            .with_context(|| format!("cannot listen on {path}"))?;
+        tasks.spawn(listener.serve(agent.clone()));
+        places.push(format!("{path} for operators"));
+    }
+    if let Some(metrics) = &config.metrics {
+        let listener = MetricsListener::bind(metrics.listen)
+            .await
+            .with_context(|| format!("cannot listen on {}", metrics.listen))?;
+        places.push(format!("http://{}/metrics", listener.address()?));
+        tasks.spawn(listener.serve(agent.clone()));
+    }
     if places.is_empty() {
-        bail!("there is nothing to serve: give --listen, or a configuration");
+        bail!("there is nothing to serve: give --listen, --operator, --metrics or a configuration");
     }
     Ok(places)
 }
@@ -105,10 +155,26 @@ fn reload(settings: &Settings, agent: &Arc<Agent>) {
     match loaded {
         Ok(new) => {
             let old = agent.config();
-            if old.broker.listen != new.broker.listen {
-                warn!("sockets change only at a restart");
+            let fixed = |config: &Config| {
+                let metrics = config.metrics.as_ref().map(|metrics| metrics.listen);
+                let meters = (
+                    config.energy.enabled,
+                    config.energy.nvml,
+                    config.energy.root.clone(),
+                );
+                (
+                    config.broker.listen.clone(),
+                    config.operator.clone(),
+                    metrics,
+                    meters,
+                )
+            };
+            if fixed(&old) != fixed(&new) {
+                warn!("sockets and the choice of energy meters change only at a restart");
             }
             agent.reconfigure(new);
+            let agent = agent.clone();
+            tokio::task::spawn_blocking(move || agent.tend());
             info!("reloaded the configuration");
         }
         Err(cause) => error!("the old configuration stays in force: {cause:#}"),

@@ -2,11 +2,16 @@
 
 pub mod agent;
 pub mod broker;
+pub mod check;
 pub mod config;
 pub mod daemon;
 pub mod discovery;
+pub mod energy;
+pub mod monitor;
 mod paths;
 pub mod pmu;
+pub mod report;
+pub mod selftest;
 pub mod serve;
 mod units;
 pub mod vm;

@@ -1,9 +1,14 @@
 //! `vpapi-agent`.
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
-use clap::Parser;
-use vpapi_agent::daemon::{self, Settings};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use vpapi_agent::{
+    check,
+    daemon::{self, Settings},
+    selftest::{self, Verdict},
+};
 
 /// Serves KVM guests their counters, and reports steal, IO and energy for each VM.
 ///
@@ -16,17 +21,38 @@ struct Arguments {
     /// The least that is logged: error, warn, info, debug or trace
     #[arg(long, env = "VPAPI_LOG", default_value = "info", value_name = "LEVEL")]
     log: tracing::Level,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Explain what this host allows, and how to fix the rest. Fails only on a bad configuration
+    Check,
+    /// Run a tiny guest under KVM to prove guest-only counting. Exits with 0 if that works, 3 if
+    /// the host has no counters for guests, and 1 otherwise
+    Selftest,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    let log = tracing_subscriber::fmt().with_writer(io::stderr);
     log.with_max_level(arguments.log).with_target(false).init();
-    daemon::run(&arguments.settings).map_or_else(
-        |error| {
-            eprintln!("vpapi-agent: {error:#}");
-            ExitCode::FAILURE
+    run(&arguments).unwrap_or_else(|error| {
+        eprintln!("vpapi-agent: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(arguments: &Arguments) -> Result<ExitCode> {
+    match arguments.command {
+        None => daemon::run(&arguments.settings)?,
+        Some(Command::Check) => check::run(&arguments.settings.load()?, &mut io::stdout())?,
+        Some(Command::Selftest) => match selftest::run(&mut io::stdout())? {
+            Verdict::Pass => {}
+            Verdict::NoCounters => return Ok(ExitCode::from(3)),
+            Verdict::Fail => return Ok(ExitCode::FAILURE),
         },
-        |()| ExitCode::SUCCESS,
-    )
+    }
+    Ok(ExitCode::SUCCESS)
 }

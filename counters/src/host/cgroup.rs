@@ -1,7 +1,7 @@
 //! CPU throttling by control groups, version 2.
 
 use std::{
-    io,
+    fmt, io,
     path::{Path, PathBuf},
 };
 
@@ -64,6 +64,12 @@ impl Cgroup {
 
     fn file(&self, name: &str) -> PathBuf {
         self.mount.join(&self.path).join(name)
+    }
+}
+
+impl fmt::Display for Cgroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/{}", self.path.display())
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Agent {
     pub timeline_samples: u64,
     /// Samples that the kernel dropped.
     pub timeline_lost: u64,
+    /// Connections and requests that were refused.
+    pub refusals: u64,
     /// Callers that were no known VM.
     pub unknown_callers: u64,
 }
@@ -36,6 +38,8 @@ pub struct Agent {
 /// Energy since the agent started, in microjoules.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Energy {
+    /// The time that it covers. It grows in steps, with each reading of the meters.
+    pub measured_ns: u64,
     /// What each meter has measured. Some lie within others.
     pub meters: Vec<EnergyMeter>,
     /// How the model shares out the CPU packages' energy, if a meter measures them.

@@ -15,5 +15,5 @@ pub use command::{Command, Vmm};
 pub use descriptors::{Descriptors, Passthrough, Tap};
 pub use libvirt::Domain;
 pub use process::Process;
-pub use registry::{Registry, Rejection, Survey, survey};
+pub use registry::{Changes, Registry, Rejection, Survey, survey};
 pub use threads::vcpu_threads;

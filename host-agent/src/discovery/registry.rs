@@ -84,6 +84,15 @@ fn declared_pid(declared: &Declared) -> Option<i32> {
     (file_age <= Process::open(pid).ok()?.age().ok()? + Duration::from_secs(1)).then_some(pid)
 }
 
+/// What a search changed.
+#[derive(Default)]
+pub struct Changes {
+    /// The VMs that it found.
+    pub new: Vec<Arc<Vm>>,
+    /// Those that have ended, or are no longer trusted.
+    pub gone: Vec<Arc<Vm>>,
+}
+
 /// The running VMs.
 #[derive(Default)]
 pub struct Registry {
@@ -136,24 +145,20 @@ impl Registry {
         }
     }
 
-    /// Brings the list up to the moment of the call, and returns the new VMs. It blocks.
-    pub fn refresh(&self, config: &DiscoveryConfig) -> Vec<Arc<Vm>> {
+    /// Brings the list up to the moment of the call. It blocks.
+    pub fn refresh(&self, config: &DiscoveryConfig) -> Changes {
         let asked = Instant::now();
         let mut search = self.search.lock();
         match search.began {
-            Some(began) if began >= asked => return Vec::new(),
+            Some(began) if began >= asked => return Changes::default(),
             Some(began) => std::thread::sleep(SEARCH_PAUSE.saturating_sub(began.elapsed())),
             None => {}
         }
         search.began = Some(Instant::now());
 
-        let known: Vec<_> = self.vms.lock().values().cloned().collect();
-        for vm in known
-            .iter()
-            .filter(|vm| !vm.process.is_alive() || !still_trusted(vm, config))
-        {
-            self.remove(vm);
-        }
+        let mut gone: Vec<_> = self.vms.lock().values().cloned().collect();
+        gone.retain(|vm| !vm.process.is_alive() || !still_trusted(vm, config));
+        gone.iter().for_each(|vm| self.remove(vm));
         let candidates = survey(config, |pid| self.vms.lock().contains_key(&pid)).candidates;
         search
             .rejected
@@ -178,7 +183,7 @@ impl Registry {
                 }
             }
         }
-        new
+        Changes { new, gone }
     }
 
     /// Decides whether a candidate of a [`Survey`] is a VM.

@@ -76,19 +76,19 @@ impl Peer {
     pub(super) async fn identify(self, agent: &Arc<Agent>) -> Result<Arc<Vm>, Refusal> {
         let mut vms = self.among_known(agent);
         if vms.is_empty() {
-            let searcher = agent.clone();
-            let search = tokio::task::spawn_blocking(move || {
-                searcher.discover();
-                // A known VM may have been given a vsock device.
-                searcher
-                    .registry
-                    .vms()
-                    .iter()
-                    .for_each(|vm| drop(vm.layout()));
-            });
-            if search.await.is_ok() {
-                vms = self.among_known(agent);
+            // Strangers wait their turn, so that they cannot take every blocking thread.
+            static TURN: tokio::sync::Mutex<Option<Instant>> = tokio::sync::Mutex::const_new(None);
+            let asked = Instant::now();
+            let mut searched = TURN.lock().await;
+            if searched.is_none_or(|began| began < asked) {
+                *searched = Some(Instant::now());
+                let searcher = agent.clone();
+                let search = tokio::task::spawn_blocking(move || searcher.tend());
+                if let Err(error) = search.await {
+                    tracing::error!("the search for VMs failed: {error}");
+                }
             }
+            vms = self.among_known(agent);
         }
         let cause = match (vms.pop(), vms.is_empty(), &self) {
             (Some(vm), true, _) => return Ok(vm),

@@ -1,6 +1,10 @@
 //! The sockets on which guests reach the broker.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -80,12 +84,19 @@ impl GuestListener {
                 *count -= usize::from(*key == origin);
                 *count > 0
             });
+            let connections = vm.as_ref().ok().map(|vm| vm.connections.clone());
+            connections
+                .iter()
+                .for_each(|count| _ = count.fetch_add(1, Relaxed));
             let guest = vm.and_then(|vm| Served::admit(agent.clone(), vm));
             agent
                 .broker
                 .clone()
                 .serve(stream, Caller { guest, privileged })
                 .await;
+            connections
+                .iter()
+                .for_each(|count| _ = count.fetch_sub(1, Relaxed));
         });
     }
 }

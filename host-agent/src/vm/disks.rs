@@ -1,6 +1,6 @@
-//! A VM's disk traffic, as the host's kernel sees it. The VMM is not asked.
+//! A VM's disk traffic, by its VMM's account or by the host kernel's.
 
-use std::io;
+use std::{io, time::Instant};
 
 use vpapi_counters::host::{BlockStat, TaskIo};
 use vpapi_snapshot::{Device, DiskIo, Seen};
@@ -9,6 +9,22 @@ use super::{Layout, Namespaces, Vm, network::passed_through};
 use crate::discovery::{Passthrough, Vmm};
 
 impl Vm {
+    /// Each disk as its VMM last described it, marked stale if that was before `since`.
+    pub fn disks_by_vmm(&self, layout: &Layout, since: Instant) -> Option<Vec<Device<DiskIo>>> {
+        let mut disks = self.monitor.disks(since)?;
+        let outside = self
+            .command
+            .remote_disks
+            .iter()
+            .filter(|(_, kind)| kind.starts_with("vhost"));
+        disks.extend(
+            outside
+                .map(remote)
+                .chain(passed_through(layout, Passthrough::STORAGE)),
+        );
+        Some(disks)
+    }
+
     /// Each block device behind its disks or, where there are files, one estimate for all.
     pub fn disks_by_kernel(
         &self,
@@ -43,10 +59,7 @@ impl Vm {
             all.estimate = true;
             vec![all]
         };
-        disks.extend(command.remote_disks.iter().map(|(name, protocol)| {
-            let cause = format!("a disk is served by {protocol}, not by the host's kernel");
-            Device::new(name, protocol, Seen::hidden(cause))
-        }));
+        disks.extend(command.remote_disks.iter().map(remote));
         disks.extend(passed_through(layout, Passthrough::STORAGE));
         disks
     }
@@ -101,6 +114,11 @@ impl Vm {
             bytes => Ok(bytes),
         }
     }
+}
+
+fn remote((name, protocol): &(String, String)) -> Device<DiskIo> {
+    let cause = format!("a disk is served by {protocol}, out of the agent's sight");
+    Device::new(name, protocol, Seen::hidden(cause))
 }
 
 fn block_device(name: &str) -> Device<DiskIo> {

@@ -5,7 +5,7 @@ use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind};
 use vpapi_snapshot::{Device, DiskIo, NetIo, Time};
 
 use super::{Namespaces, Vm};
-use crate::config::Permissions;
+use crate::{config::Permissions, energy::Statement};
 
 #[derive(Clone, Copy)]
 enum Source {
@@ -52,8 +52,9 @@ pub(super) fn list(permissions: &Permissions) -> Vec<FigureInfo> {
 pub(super) fn read(
     vm: &Vm,
     permissions: &Permissions,
+    energy: &Statement,
     name: &str,
-    disks: impl FnOnce() -> Vec<Device<DiskIo>>,
+    disks: impl FnOnce() -> Result<Vec<Device<DiskIo>>, String>,
 ) -> Result<Figure, Refusal> {
     let Some(&(name, _, _, source)) = FIGURES
         .iter()
@@ -82,7 +83,7 @@ pub(super) fn read(
             .and_then(|stat| vm.host_overhead_ns(&stat))
             .map(figure(true))
             .map_err(|error| error.kind().to_string()),
-        Source::Disk(part) => sum(vm, name, "disk", &disks(), part),
+        Source::Disk(part) => disks().and_then(|disks| sum(vm, name, "disk", &disks, part)),
         Source::Net(part) => sum(
             vm,
             name,
@@ -96,8 +97,7 @@ pub(super) fn read(
                 "the host's policy does not let this VM read its energy",
             ));
         }
-        Source::Energy => (vm.energy_uj.lock().map(figure(true)))
-            .ok_or_else(|| "the host has no meter for its CPU packages".to_owned()),
+        Source::Energy => energy.of_vm(vm.id).map(figure(true)).map_err(str::to_owned),
     };
     // What was read by process id is the VM's only if it still runs.
     let found = if vm.is_open() {
@@ -134,7 +134,10 @@ fn sum<T>(
         .map(value)
         .collect::<Result<Vec<_>, String>>()?;
     Ok(Figure {
-        value: vm.totals.lock().sum(figure, parts),
+        value: vm
+            .totals
+            .lock()
+            .sum(&format!("{figure} {}", devices[0].source), parts),
         estimate: devices.iter().any(|device| device.estimate || device.stale),
     })
 }

@@ -1,12 +1,14 @@
 //! What a VM is made of. Hot-plugging changes it, so it is looked at again when there is a sign.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     os::unix::fs::MetadataExt,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use vpapi_counters::host::Cgroup;
 use vpapi_snapshot::Identity;
 
 use super::{Vcpu, Vm};
@@ -30,6 +32,8 @@ pub struct Layout {
     pub descriptors: Descriptors,
     /// The vCPUs whose threads are known, in order.
     pub vcpus: Vec<Arc<Vcpu>>,
+    /// The control groups whose CPU quotas bind them, if that can be told.
+    pub quotas: Option<BTreeSet<Cgroup>>,
 }
 
 impl Layout {
@@ -109,6 +113,11 @@ impl Cache {
             vcpu.place_in(process, index, stats.copied());
             vcpus.push(vcpu);
         }
+        let groups = vcpus
+            .iter()
+            .map(|vcpu| Cgroup::of(root, &process.task(vcpu.thread)).ok());
+        let groups: Option<BTreeSet<_>> = groups.collect();
+        let quotas = groups.map(|groups| groups.iter().flat_map(Cgroup::quotas).collect());
         if !process.is_alive() {
             return Err(io::ErrorKind::NotFound.into());
         }
@@ -120,6 +129,7 @@ impl Cache {
             domain,
             descriptors,
             vcpus,
+            quotas,
         });
         Ok(())
     }

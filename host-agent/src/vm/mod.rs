@@ -4,12 +4,18 @@ mod disks;
 mod exits;
 mod figures;
 mod layout;
+mod meter;
+mod metering;
 mod network;
 mod served;
 mod totals;
 mod vcpu;
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, atomic::AtomicUsize},
+    time::Instant,
+};
 
 pub use layout::Layout;
 pub use network::Namespaces;
@@ -21,6 +27,7 @@ use vpapi_snapshot::Time;
 
 use crate::{
     discovery::{Command, Process, Vmm},
+    monitor::Monitor,
     units::{nanos, ticks},
 };
 
@@ -39,8 +46,12 @@ pub struct Vm {
     layout: Mutex<layout::Cache>,
     debug_stats: Mutex<Option<KvmDebugStats>>,
     totals: Mutex<totals::Totals>,
-    /// Its share of energy so far, once the model has given it one.
-    pub energy_uj: Mutex<Option<u64>>,
+    /// When its meters last stepped aside for the broker, if they still do.
+    yielded: Mutex<Option<Instant>>,
+    /// What its VMM has said of its disks.
+    pub monitor: Monitor,
+    /// How many connections its guest has to the broker.
+    pub connections: Arc<AtomicUsize>,
 }
 
 impl Vm {
@@ -56,7 +67,9 @@ impl Vm {
             layout: Mutex::default(),
             debug_stats: Mutex::default(),
             totals: Mutex::default(),
-            energy_uj: Mutex::default(),
+            yielded: Mutex::default(),
+            monitor: Monitor::default(),
+            connections: Arc::default(),
         };
         vm.layout.lock().inspect(&vm)?;
         Ok(vm)
@@ -100,6 +113,18 @@ impl Vm {
             run_ns: sum("run", |time| time.run_ns),
             steal_ns: sum("steal", |time| time.steal_ns),
         })
+    }
+
+    /// Time for which the CPU quotas over its vCPUs have held them back.
+    pub fn throttled_ns(&self, layout: &Layout) -> Result<u64, String> {
+        let quotas = layout
+            .quotas
+            .as_ref()
+            .ok_or("the VM's control group, of version 2, cannot be read")?;
+        let parts = quotas
+            .iter()
+            .filter_map(|group| Some((group.to_string(), group.throttling().ok()?.throttled_ns)));
+        Ok(self.totals.lock().sum("throttled", parts))
     }
 
     /// CPU time of the whole VMM outside guest mode, given the `stat` of its process.

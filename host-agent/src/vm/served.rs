@@ -1,14 +1,17 @@
 //! A VM as the broker sees it: under the policy of the moment.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Instant};
 
+use tokio::{runtime::Handle, task::block_in_place};
 use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind, VcpuTime};
+use vpapi_snapshot::{Device, DiskIo};
 
 use super::{Namespaces, Vm, figures};
 use crate::{
     agent::Agent,
     broker::{CounterBudget, Guest},
     config::Permissions,
+    monitor::Monitor,
     pmu,
 };
 
@@ -39,6 +42,20 @@ impl Served {
             ));
         }
         Ok(permissions)
+    }
+
+    /// The VMM is waited for only if the operator has asked for that, and off the runtime's threads.
+    fn disks(&self, permissions: &Permissions) -> Result<Vec<Device<DiskIo>>, String> {
+        let (vm, layout) = (&self.vm, self.vm.layout());
+        if !(permissions.exact_disks && Monitor::exists(vm)) {
+            return Ok(vm.disks_by_kernel(&layout, &mut Namespaces::default()));
+        }
+        let asked = Instant::now();
+        block_in_place(|| Handle::current().block_on(Monitor::ask(vm)));
+        let fresh = vm
+            .disks_by_vmm(&layout, asked)
+            .filter(|disks| disks.iter().all(|disk| !disk.stale));
+        fresh.ok_or_else(|| "the VMM does not answer".to_owned())
     }
 }
 
@@ -88,6 +105,7 @@ impl Guest for Served {
             0 => total,
             reserved => total.min(pmu::size().saturating_sub(reserved)),
         };
+        self.vm.make_room(at_once);
         Ok(CounterBudget { total, at_once })
     }
 
@@ -98,8 +116,8 @@ impl Guest for Served {
     }
 
     fn figure(&self, name: &str) -> Result<Figure, Refusal> {
-        let vm = &self.vm;
-        let disks = || vm.disks_by_kernel(&vm.layout(), &mut Namespaces::default());
-        figures::read(vm, &self.permissions()?, name, disks)
+        let permissions = self.permissions()?;
+        let disks = || self.disks(&permissions);
+        figures::read(&self.vm, &permissions, &self.agent.energy(), name, disks)
     }
 }

@@ -8,10 +8,12 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 use vpapi_counters::host::{ExitCounts, KvmStatsFile, SchedFile};
 use vpapi_snapshot::Time;
 
+use super::meter::Meter;
 use crate::discovery::Process;
 
 /// What is held open for one vCPU.
@@ -22,6 +24,8 @@ pub struct Vcpu {
     sched: SchedFile,
     ended: AtomicBool,
     stats: OnceLock<KvmStatsFile>,
+    /// The operator's counters on it.
+    pub meter: Mutex<Meter>,
 }
 
 impl Vcpu {
@@ -32,6 +36,7 @@ impl Vcpu {
             sched: SchedFile::open(&process.task(thread))?,
             ended: AtomicBool::default(),
             stats: OnceLock::new(),
+            meter: Mutex::default(),
         })
     }
 
@@ -63,6 +68,13 @@ impl Vcpu {
             run_ns: stat.run_ns,
             steal_ns: stat.wait_ns,
         })
+    }
+
+    /// Takes its meter off the PMU, or puts it back.
+    pub(super) fn set_yielding(&self, yielding: bool) {
+        self.meter
+            .lock()
+            .set_yielding(yielding, || self.time().unwrap_or_default().run_ns);
     }
 
     /// Whether the latest [`Vcpu::time`] failed.

@@ -1,0 +1,309 @@
+//! `vpapi-agent check`: what this host allows, and how to fix the rest.
+//!
+//! It only looks: it opens neither the KVM device nor any socket.
+
+use std::{fmt, fs, io, path::Path};
+
+use perf_event::{Builder, events::Software};
+use rustix::{
+    process::{Resource, getrlimit},
+    thread::{CapabilitySet, capabilities},
+};
+use vpapi_counters::host::SchedFile;
+use vpapi_snapshot::printable;
+
+use crate::{
+    config::{Config, Listen},
+    discovery::{Registry, survey},
+    energy::Ledger,
+    pmu,
+    vm::Namespaces,
+};
+
+/// One line of the report.
+pub struct Finding {
+    topic: &'static str,
+    /// What works, or what does not and what to do.
+    outcome: Result<String, (String, &'static str)>,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.outcome {
+            Ok(fact) => write!(f, "ok  {:<13}{}", self.topic, printable(fact)),
+            Err((fact, remedy)) => write!(
+                f,
+                "NO  {:<13}{}\n{:17}{remedy}",
+                self.topic,
+                printable(fact),
+                ""
+            ),
+        }
+    }
+}
+
+fn finding(
+    topic: &'static str,
+    outcome: Result<impl ToString, impl ToString>,
+    remedy: &'static str,
+) -> Finding {
+    let outcome = outcome
+        .map(|fact| fact.to_string())
+        .map_err(|fact| (fact.to_string(), remedy));
+    Finding { topic, outcome }
+}
+
+fn either(works: bool, yes: &'static str, no: &'static str) -> Result<&'static str, &'static str> {
+    if works { Ok(yes) } else { Err(no) }
+}
+
+/// Looks at the host as the calling user, under `config`.
+pub fn findings(config: &Config) -> Vec<Finding> {
+    let exists = |path: &str| Path::new(path).exists();
+    let readable = |path: &str| {
+        fs::read_dir(path)
+            .map(drop)
+            .map_err(|error| format!("{path}: {error}"))
+    };
+    let tracepoints = readable("/sys/kernel/tracing/events/kvm/kvm_exit");
+    let schedstat = SchedFile::open("/proc/thread-self".as_ref());
+    let mut all = vec![
+        sockets(config),
+        finding(
+            "KVM",
+            either(
+                exists("/sys/class/misc/kvm"),
+                "it is loaded",
+                "it is not loaded",
+            ),
+            "Turn on virtualisation in the firmware, and load kvm_intel or kvm_amd.",
+        ),
+        finding(
+            "vsock",
+            either(
+                exists("/sys/module/vhost_vsock"),
+                "vhost_vsock is loaded",
+                "QEMU's guests cannot reach the broker",
+            ),
+            "Run `modprobe vhost_vsock`, and give each VM a vsock device.",
+        ),
+        privileges(),
+        perf(),
+        hardware(),
+        finding(
+            "timeline",
+            tracepoints.map(|()| "KVM's tracepoints can be read"),
+            "The broker counts only with them: load KVM, mount tracefs, and grant CAP_DAC_READ_SEARCH.",
+        ),
+        finding(
+            "exits",
+            readable("/sys/kernel/debug/kvm").map(|()| "KVM's statistics can be read in debugfs"),
+            "Mount debugfs, and grant CAP_DAC_READ_SEARCH. A VMM that keeps them open needs neither.",
+        ),
+        finding(
+            "steal",
+            schedstat.map(|_| "the scheduler counts each thread's waiting"),
+            "Use a kernel built with CONFIG_SCHED_INFO.",
+        ),
+        energy(config),
+    ];
+    vms(config, &mut all);
+    all
+}
+
+fn sockets(config: &Config) -> Finding {
+    let guests = config
+        .broker
+        .listen
+        .iter()
+        .map(|Listen(address)| format!("guests at {address}"));
+    let places: Vec<_> = guests
+        .chain(
+            config
+                .broker
+                .forwarded_port
+                .map(|port| format!("forwarded vsock port {port}")),
+        )
+        .chain(
+            config
+                .operator
+                .iter()
+                .map(|operator| format!("operators at {}", operator.socket.display())),
+        )
+        .chain(
+            config
+                .metrics
+                .iter()
+                .map(|metrics| format!("metrics at {}", metrics.listen)),
+        )
+        .collect();
+    let outcome = if places.is_empty() {
+        Err("none is configured")
+    } else {
+        Ok(places.join(", "))
+    };
+    finding(
+        "sockets",
+        outcome,
+        "Add [broker], [operator] or [metrics] to the configuration.",
+    )
+}
+
+fn privileges() -> Finding {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let needed = [
+        (
+            CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN,
+            "CAP_PERFMON",
+        ),
+        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+        (
+            CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE,
+            "CAP_DAC_READ_SEARCH",
+        ),
+    ];
+    let missing: Vec<_> = needed
+        .iter()
+        .filter(|(any, _)| !held.intersects(*any))
+        .map(|(_, name)| *name)
+        .collect();
+    let outcome = match missing.join(", ") {
+        names if names.is_empty() => Ok("this process has the capabilities that the agent needs"),
+        names => Err(format!("this process lacks {names}")),
+    };
+    finding(
+        "privileges",
+        outcome,
+        "The systemd unit grants them; run this check as root to see the rest.",
+    )
+}
+
+fn perf() -> Finding {
+    let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    let level = format!("kernel.perf_event_paranoid is {}", level.trim());
+    let outcome = match Builder::new(Software::TASK_CLOCK)
+        .exclude_kernel(false)
+        .build()
+    {
+        Ok(_) => Ok(format!("events can be opened; {level}")),
+        Err(error) => Err(format!(
+            "events cannot be opened ({}); {level}",
+            error.kind()
+        )),
+    };
+    finding(
+        "perf",
+        outcome,
+        "Grant CAP_PERFMON. Above level 2, some kernels want CAP_SYS_ADMIN: set it to 2.",
+    )
+}
+
+fn hardware() -> Finding {
+    if pmu::is_mediated("/".as_ref()) {
+        let remedy = "The agent opens no hardware counter here, so it keeps no VM from starting.";
+        return finding("PMU", Err::<&str, _>(pmu::MEDIATED), remedy);
+    }
+    let outcome = match pmu::size() {
+        0 => Err("no hardware event can be opened"),
+        size => Ok(format!(
+            "{size} counters on each CPU; `vpapi-agent selftest` tries them on a guest"
+        )),
+    };
+    finding(
+        "PMU",
+        outcome,
+        "If this host is itself a VM, give it a vPMU. Steal, IO and software events need none.",
+    )
+}
+
+fn energy(config: &Config) -> Finding {
+    let ledger = Ledger::open(&config.energy);
+    let outcome = match (ledger.statement().host.get(), ledger.problems.first()) {
+        (Ok(_), Some(problem)) => Err(problem.clone()),
+        (Ok(energy), None) => Ok(energy
+            .meters
+            .iter()
+            .map(|meter| meter.name.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")),
+        (Err(cause), _) => Err(cause.to_owned()),
+    };
+    finding(
+        "energy",
+        outcome,
+        "Load intel_rapl_msr (AMD too) or acpi_power_meter, and grant CAP_DAC_READ_SEARCH.",
+    )
+}
+
+fn vms(config: &Config, all: &mut Vec<Finding>) {
+    let found = survey(&config.discovery, |_| false);
+    if found.candidates.is_empty() {
+        let hidden = format!(
+            "none found, but {} processes cannot be looked at",
+            found.hidden
+        );
+        let outcome = if found.hidden == 0 {
+            Ok("none is running")
+        } else {
+            Err(hidden)
+        };
+        all.push(finding("VMs", outcome, "Grant CAP_SYS_PTRACE."));
+    }
+    let mut vcpus = 0;
+    for (pid, vmm) in found.candidates {
+        let vm = Registry::examine(0, pid, vmm, &config.discovery);
+        let outcome = vm
+            .map_err(|cause| format!("process {pid} is ignored: {cause}"))
+            .map(|vm| {
+                let layout = vm.last_layout();
+                vcpus += layout.vcpu_count();
+                let cid = layout
+                    .cid
+                    .map_or("no CID".into(), |cid| format!("CID {cid}"));
+                let taps = vm.nics(&layout, &mut Namespaces::default()).len();
+                let permissions = config.policy.permissions(&layout.identity);
+                let served = if permissions.serve {
+                    "served"
+                } else {
+                    "not served, by policy"
+                };
+                format!(
+                    "{}: {}, process {pid}, {} of {} vCPU threads, {taps} NICs, {cid}, {served}",
+                    layout.identity.name,
+                    layout.identity.vmm,
+                    layout.vcpus.len(),
+                    layout.vcpu_count(),
+                )
+            });
+        all.push(finding(
+            "VM",
+            outcome,
+            "A VM must use KVM, and run as one of discovery.users.",
+        ));
+    }
+    all.push(descriptors(config, vcpus as u64));
+}
+
+fn descriptors(config: &Config, vcpus: u64) -> Finding {
+    let needed = 1024 + vcpus * (4 + 3 * config.metering.events.len() as u64);
+    let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let fact = format!(
+        "{limit} are allowed, and {vcpus} vCPUs need up to {needed} before any guest counts"
+    );
+    finding(
+        "descriptors",
+        if limit >= needed {
+            Ok(&fact)
+        } else {
+            Err(&fact)
+        },
+        "Raise LimitNOFILE in the unit.",
+    )
+}
+
+/// Writes the report.
+pub fn run(config: &Config, out: &mut impl io::Write) -> io::Result<()> {
+    findings(config)
+        .iter()
+        .try_for_each(|finding| writeln!(out, "{finding}"))
+}

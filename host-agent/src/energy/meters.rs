@@ -1,0 +1,113 @@
+//! Every kind of meter, as a total of microjoules.
+
+use std::time::Instant;
+
+use vpapi_counters::energy::{self, Odometer, Quantity, ValueFile};
+use vpapi_snapshot::EnergyMeter;
+
+use super::model::scale;
+use crate::{config::EnergyConfig, units::nanos};
+
+type Read = Box<dyn Fn() -> Option<u64> + Send>;
+
+/// One meter.
+pub struct Meter {
+    /// Its name, and its total so far.
+    pub shown: EnergyMeter,
+    /// Whether it measures a CPU package.
+    pub is_package: bool,
+    read: Read,
+    sum: Sum,
+}
+
+enum Sum {
+    Microjoules(Odometer),
+    Microwatts { last: u64, at: Instant },
+}
+
+impl Meter {
+    /// `range` is `None` for power, and else where the energy wraps, if it does.
+    fn start(source: &str, name: String, range: Option<Option<u64>>, read: Read) -> Option<Self> {
+        let first = read()?;
+        let power = Sum::Microwatts {
+            last: first,
+            at: Instant::now(),
+        };
+        Some(Self {
+            shown: EnergyMeter {
+                name,
+                source: source.to_owned(),
+                microjoules: 0,
+            },
+            is_package: false,
+            read,
+            sum: range.map_or(power, |range| Sum::Microjoules(Odometer::new(first, range))),
+        })
+    }
+
+    /// Takes a reading, and gives the energy since the previous one. A failed one is made up for
+    /// by the next.
+    pub fn advance(&mut self) -> u64 {
+        let before = self.shown.microjoules;
+        match (&mut self.sum, (self.read)()) {
+            (Sum::Microjoules(odometer), Some(now)) => {
+                self.shown.microjoules = odometer.advance(now)
+            }
+            (Sum::Microwatts { last, at }, Some(now)) => {
+                let step = scale(last.midpoint(now), nanos(at.elapsed()), 1_000_000_000);
+                self.shown.microjoules = before.saturating_add(step);
+                (*last, *at) = (now, Instant::now());
+            }
+            (_, None) => {}
+        }
+        self.shown.microjoules - before
+    }
+}
+
+/// The meters that can be read, and why others cannot.
+pub fn find(config: &EnergyConfig) -> (Vec<Meter>, Vec<String>) {
+    let (mut meters, mut problems) = (Vec::new(), Vec::new());
+    let mut reader = |file: std::io::Result<ValueFile>| -> Option<Read> {
+        let file = file
+            .map_err(|error| problems.push(error.to_string()))
+            .ok()?;
+        Some(Box::new(move || file.read().ok()))
+    };
+    let mut parent = String::new();
+    for zone in energy::zones(&config.root) {
+        let name = match zone.subzone {
+            Some(_) => format!("{parent}/{}", zone.name),
+            None => {
+                parent.clone_from(&zone.name);
+                zone.name.clone()
+            }
+        };
+        let range = Some(Some(zone.range_uj));
+        let meter =
+            reader(zone.open()).and_then(|read| Meter::start("powercap", name, range, read));
+        let is_package = zone.is_package();
+        meters.extend(meter.map(|meter| Meter {
+            is_package,
+            ..meter
+        }));
+    }
+    for sensor in energy::sensors(&config.root) {
+        let range = (sensor.quantity == Quantity::Energy).then_some(None);
+        let read = reader(ValueFile::open(&sensor.path));
+        meters.extend(read.and_then(|read| Meter::start("hwmon", sensor.name, range, read)));
+    }
+    let gpus = config.nvml.then(energy::gpus).unwrap_or(Ok(&[]));
+    problems.extend(
+        gpus.err()
+            .filter(|e| *e != energy::NvmlError::NotInstalled)
+            .map(|e| e.to_string()),
+    );
+    for gpu in gpus.unwrap_or_default() {
+        let name = || format!("gpu{} {}", gpu.index, gpu.name);
+        let energy: Read = Box::new(|| gpu.energy_mj().ok()?.checked_mul(1000));
+        let power: Read = Box::new(|| gpu.power_mw().ok()?.checked_mul(1000));
+        let by_energy = Meter::start("nvml", name(), Some(None), energy);
+        meters.extend(by_energy.or_else(|| Meter::start("nvml", name(), None, power)));
+    }
+    (meters, problems)
+}

@@ -1,0 +1,130 @@
+//! `virDomainBlockStats`, spoken to libvirt's read-only socket. Its wire format never changes.
+
+use std::io;
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+use vpapi_snapshot::{Device, DiskIo};
+
+use crate::discovery::Domain;
+
+/// The modular daemon's, and the monolithic one's.
+const SOCKETS: [&str; 2] = [
+    "/run/libvirt/virtqemud-sock-ro",
+    "/run/libvirt/libvirt-sock-ro",
+];
+
+// From libvirt's remote_protocol.x.
+const PROGRAM: u32 = 0x2000_8086;
+const CONNECT_OPEN: u32 = 1;
+const CONNECT_CLOSE: u32 = 2;
+const DOMAIN_BLOCK_STATS: u32 = 64;
+const AUTH_LIST: u32 = 66;
+const AUTH_POLKIT: u32 = 70;
+const POLKIT: [u8; 4] = [0, 0, 0, 2];
+const READ_ONLY: u32 = 1;
+const HEADER: usize = 28;
+
+pub(super) async fn disks(domain: &Domain) -> io::Result<Vec<Device<DiskIo>>> {
+    let uuid = u128::from_str_radix(&domain.uuid.replace('-', ""), 16).map_err(io::Error::other)?;
+    let mut stream = match UnixStream::connect(SOCKETS[0]).await {
+        Ok(stream) => stream,
+        Err(_) => UnixStream::connect(SOCKETS[1]).await?,
+    };
+    let methods = call(&mut stream, AUTH_LIST, Xdr::default()).await??;
+    if methods.get(4..8) == Some(&POLKIT) {
+        call(&mut stream, AUTH_POLKIT, Xdr::default()).await??;
+    }
+    let open = Xdr::default()
+        .word(1)
+        .text("qemu:///system")
+        .word(READ_ONLY);
+    call(&mut stream, CONNECT_OPEN, open).await??;
+
+    let mut disks = Vec::new();
+    for disk in &domain.disks {
+        let which = Xdr::default()
+            .text(&domain.name)
+            .bytes(&uuid.to_be_bytes())
+            .word(0)
+            .text(disk);
+        let io = call(&mut stream, DOMAIN_BLOCK_STATS, which)
+            .await?
+            .and_then(|reply| {
+                // A count that the hypervisor lacks is -1.
+                let count = |index: usize| {
+                    let bytes = reply.get(index * 8..)?.first_chunk()?;
+                    u64::try_from(i64::from_be_bytes(*bytes)).ok()
+                };
+                let (read_bytes, write_bytes) =
+                    count(1).zip(count(3)).ok_or(io::ErrorKind::InvalidData)?;
+                Ok(DiskIo {
+                    read_bytes,
+                    write_bytes,
+                    read_ops: count(0),
+                    write_ops: count(2),
+                })
+            });
+        disks.push(Device::new(disk, "libvirt", io.into()));
+    }
+    // Without this, the daemon logs an error.
+    call(&mut stream, CONNECT_CLOSE, Xdr::default()).await??;
+    Ok(disks)
+}
+
+/// The outer error is the connection's, and the inner one libvirt's.
+async fn call(
+    stream: &mut UnixStream,
+    procedure: u32,
+    arguments: Xdr,
+) -> io::Result<io::Result<Vec<u8>>> {
+    let length = u32::try_from(HEADER + arguments.0.len()).map_err(io::Error::other)?;
+    // Length, program, version, procedure, type (call), serial and status.
+    let header = [length, PROGRAM, 1, procedure, 0, 0, 0];
+    let message = header
+        .into_iter()
+        .fold(Xdr::default(), Xdr::word)
+        .bytes(&arguments.0);
+    stream.write_all(&message.0).await?;
+
+    let length = stream.read_u32().await? as usize;
+    if !(HEADER..1 << 16).contains(&length) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut reply = vec![0; length - 4];
+    stream.read_exact(&mut reply).await?;
+    let body = reply.split_off(HEADER - 4);
+    if reply.ends_with(&[0; 4]) {
+        return Ok(Ok(body));
+    }
+    // An error has a code, a domain, and then an optional message.
+    let message = body
+        .get(16..)
+        .unwrap_or_default()
+        .split(|&byte| byte == 0)
+        .next();
+    let message = String::from_utf8_lossy(message.unwrap_or_default());
+    Ok(Err(io::Error::other(format!("libvirt says: {message}"))))
+}
+
+#[derive(Default)]
+struct Xdr(Vec<u8>);
+
+impl Xdr {
+    fn word(self, word: u32) -> Self {
+        self.bytes(&word.to_be_bytes())
+    }
+
+    fn text(self, text: &str) -> Self {
+        self.word(text.len().try_into().unwrap_or(u32::MAX))
+            .bytes(text.as_bytes())
+    }
+
+    fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend(bytes);
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self
+    }
+}

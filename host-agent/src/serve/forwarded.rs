@@ -1,0 +1,118 @@
+//! Sockets for the guests of Firecracker and Cloud Hypervisor.
+//!
+//! Such a VMM listens on a Unix socket at some PATH. When its guest connects to vsock port N of
+//! the host, it connects to `PATH_N`.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+use vpapi_protocol::Address;
+
+use super::GuestListener;
+use crate::{agent::Agent, paths, vm::Vm};
+
+/// The listeners of each VM. Dropping one removes its file.
+#[derive(Default)]
+pub struct Forwarded {
+    port: Option<u32>,
+    vms: HashMap<u64, Listeners>,
+}
+
+#[derive(Default)]
+struct Listeners {
+    /// The VMM's sockets when they were last searched.
+    searched: BTreeSet<u64>,
+    tasks: JoinSet<()>,
+}
+
+impl Forwarded {
+    /// Listens for each of `vms` that forwards vsock, and for no other. It needs a runtime.
+    pub fn follow(&mut self, agent: &Arc<Agent>, vms: &[Arc<Vm>], port: Option<u32>) {
+        if std::mem::replace(&mut self.port, port) != port {
+            self.vms.clear();
+        }
+        let Some(port) = port else { return };
+        for vm in vms.iter().filter(|vm| vm.vmm.forwards_vsock()) {
+            let (listeners, layout) = (self.vms.entry(vm.id).or_default(), vm.layout());
+            if !listeners.tasks.is_empty() || listeners.searched == layout.descriptors.sockets {
+                continue;
+            }
+            listeners.searched.clone_from(&layout.descriptors.sockets);
+            let table = fs::read(vm.process.folder().join("net/unix")).unwrap_or_default();
+            let table = String::from_utf8_lossy(&table);
+            let found = listening(&table, &listeners.searched)
+                .filter(|path| !vm.command.monitors.contains(path));
+            for path in found.take(4) {
+                let name = &layout.identity.name;
+                match listen(agent.clone(), vm, &path, port, &mut listeners.tasks) {
+                    Ok(()) => info!(vm = ?name, ?path, port, "serving forwarded vsock"),
+                    Err(error) => {
+                        warn!(vm = ?name, ?path, "cannot put a socket beside the VMM's: {error}")
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stops listening for a VM.
+    pub fn forget(&mut self, id: u64) {
+        self.vms.remove(&id);
+    }
+}
+
+fn listen(
+    agent: Arc<Agent>,
+    vm: &Vm,
+    path: &Path,
+    port: u32,
+    tasks: &mut JoinSet<()>,
+) -> io::Result<()> {
+    let (folder, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    // The VMM may be in a jail, and its folder may be anybody's.
+    let folder = vm.process.resolve(&Path::new(".").join(folder))?;
+    let beside = paths::of_descriptor(&folder).join(format!("{}_{port}", name.display()));
+    // In this order, the folder is still open when the listener removes its file.
+    let held = (GuestListener::bind(&Address::Unix(beside))?, folder);
+    tasks.spawn(async move {
+        let held = held;
+        held.0.serve(&agent).await;
+    });
+    Ok(())
+}
+
+/// The paths on which some of `sockets` listen, from a `net/unix` table.
+fn listening(table: &str, sockets: &BTreeSet<u64>) -> impl Iterator<Item = PathBuf> {
+    const ACCEPTS: &str = "00010000";
+    table.lines().filter_map(|line| {
+        // Num, RefCount, Protocol, Flags, Type, St, and then a padded inode and the path.
+        let fields: Vec<_> = line.splitn(7, ' ').collect();
+        let (inode, path) = fields.get(6)?.trim_start().split_once(' ')?;
+        let wanted = fields[3] == ACCEPTS && sockets.contains(&inode.parse().ok()?);
+        (wanted && !path.starts_with('@')).then(|| path.into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_vmms_listening_files_are_found() {
+        let table = "Num       RefCount Protocol Flags    Type St Inode Path
+0000000000000000: 00000002 00000000 00010000 0001 01   801 ./my v.sock
+0000000000000000: 00000003 00000000 00000000 0001 03   802 ./my v.sock
+0000000000000000: 00000002 00000000 00010000 0001 01   803 @abstract
+0000000000000000: 00000002 00000000 00010000 0001 01 99999 /other.sock";
+        let found: Vec<_> = listening(table, &[801, 802, 803].into()).collect();
+        assert_eq!(found, [PathBuf::from("./my v.sock")]);
+    }
+}

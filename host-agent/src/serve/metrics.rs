@@ -1,0 +1,127 @@
+//! `/metrics`, over HTTP.
+
+use std::{convert::Infallible, fs, io, net::SocketAddr, sync::Arc};
+
+use hyper::{
+    Method, Response, StatusCode, header::CONTENT_TYPE, server::conn::http1, service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{Clients, back_off};
+use crate::{
+    agent::Agent,
+    discovery::{Descriptors, Vmm},
+    report,
+};
+
+/// The socket that Prometheus scrapes.
+pub struct MetricsListener(TcpListener);
+
+impl MetricsListener {
+    /// Listens at `address`.
+    pub async fn bind(address: SocketAddr) -> io::Result<Self> {
+        TcpListener::bind(address).await.map(Self)
+    }
+
+    /// Where it listens, with the port that the kernel chose for 0.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// Serves until dropped.
+    pub async fn serve(self, agent: Arc<Agent>) {
+        let clients = Clients::default();
+        loop {
+            match self.0.accept().await {
+                Ok((stream, _)) => clients.serve(converse(agent.clone(), stream)),
+                Err(error) => back_off(&error).await,
+            }
+        }
+    }
+}
+
+async fn converse(agent: Arc<Agent>, stream: TcpStream) -> io::Result<()> {
+    let ports = (stream.peer_addr()?.port(), stream.local_addr()?.port());
+    let service = service_fn(|request| {
+        let agent = agent.clone();
+        async move {
+            let (status, text) = match (request.method(), request.uri().path()) {
+                (&Method::GET | &Method::HEAD, "/metrics") => metrics(&agent, ports).await,
+                (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
+                _ => (
+                    StatusCode::NOT_FOUND,
+                    "the metrics are at /metrics\n".into(),
+                ),
+            };
+            let response = Response::builder().status(status);
+            let response =
+                response.header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
+            Ok::<_, Infallible>(response.body(text).expect("the header is valid"))
+        }
+    });
+    let mut server = http1::Builder::new();
+    let connection = server
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service);
+    connection.await.map_err(io::Error::other)
+}
+
+async fn metrics(agent: &Arc<Agent>, ports: (u16, u16)) -> (StatusCode, String) {
+    let Ok(snapshot) = report::snapshot(agent).await else {
+        return (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the agent could not take its readings\n".into(),
+        );
+    };
+    tokio::task::block_in_place(|| {
+        if comes_from_a_guest(agent, ports) {
+            return (
+                StatusCode::FORBIDDEN,
+                "these metrics are not for guests\n".into(),
+            );
+        }
+        let per_vcpu = agent
+            .config()
+            .metrics
+            .as_ref()
+            .is_none_or(|metrics| metrics.per_vcpu);
+        (StatusCode::OK, report::render(&snapshot, per_vcpu))
+    })
+}
+
+/// QEMU's user-mode network, its default, lets a guest connect to the host's loopback. Such a
+/// connection, from one of these ports to the other, is a socket of the VMM's.
+fn comes_from_a_guest(agent: &Agent, ports: (u16, u16)) -> bool {
+    let mut vms = agent.registry.vms();
+    vms.retain(|vm| {
+        let has_user_network = vm.command.other_nics.iter().any(|(_, kind)| kind == "user");
+        vm.vmm == Vmm::Qemu && (has_user_network || vm.last_layout().descriptors.taps.is_empty())
+    });
+    if vms.is_empty() {
+        return false;
+    }
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
+    let inodes: Vec<_> = tables
+        .iter()
+        .flatten()
+        .flat_map(|table| inodes(table, ports))
+        .collect();
+    let mut held = vms
+        .iter()
+        .flat_map(|vm| Descriptors::read("/".as_ref(), vm.process.folder()));
+    // A socket that its owner has closed has no inode, and could have been anybody's.
+    inodes.contains(&0) || held.any(|held| inodes.iter().any(|inode| held.sockets.contains(inode)))
+}
+
+fn inodes(table: &str, (from, to): (u16, u16)) -> impl Iterator<Item = u64> {
+    const TIME_WAIT: &str = "06";
+    let (from, to) = (format!(":{from:04X}"), format!(":{to:04X}"));
+    table.lines().filter_map(move |line| {
+        let mut fields = line.split_ascii_whitespace().skip(1);
+        let ours = fields.next()?.ends_with(&from)
+            && fields.next()?.ends_with(&to)
+            && fields.next()? != TIME_WAIT;
+        ours.then(|| fields.nth(5)?.parse().ok())?
+    })
+}

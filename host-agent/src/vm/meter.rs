@@ -1,0 +1,278 @@
+//! The operator's counters on one vCPU.
+//!
+//! They are never pinned, so a vPMU's counters come first. The broker's are not pinned either,
+//! so these step aside for them.
+
+use std::io;
+
+use perf_event::{Counter, ReadFormat};
+use vpapi_counters::{
+    catalog::{self, Domain, Encoding, Event},
+    machine::Machine,
+    perf,
+};
+use vpapi_snapshot::{Count, EventCount, Mode, Seen};
+
+use crate::{config::EventName, energy::scale};
+
+/// A counter that is wanted for this long without counting has no present value.
+const STARVED_NS: u64 = 100_000_000;
+const YIELDED: &str = "the counters are lent to the guest's own measurements";
+
+/// What is to be counted on a VM.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wanted {
+    /// The events.
+    pub events: Vec<EventName>,
+    /// Why hardware events must not be opened.
+    pub obstacle: Option<&'static str>,
+}
+
+/// The counters of one thread.
+#[derive(Default)]
+pub struct Meter {
+    wanted: Wanted,
+    rows: Vec<Row>,
+    /// The thread's run time when the hardware counters stepped aside.
+    yielded_at: Option<u64>,
+    /// Its run time in earlier such stretches.
+    missed_ns: u64,
+}
+
+struct Row {
+    event: String,
+    mode: Mode,
+    terms: Result<Vec<Term>, String>,
+}
+
+struct Term {
+    weight: i64,
+    /// One for each kind of core.
+    counters: Vec<Counter>,
+    scaler: Scaler,
+}
+
+impl Meter {
+    /// Counts what is `wanted` on `thread`. Events that were counted before go on.
+    pub fn follow(&mut self, wanted: &Wanted, thread: i32) {
+        if self.wanted == *wanted {
+            return;
+        }
+        let mut old = std::mem::take(&mut self.rows);
+        old.retain(|row| row.terms.is_ok() && wanted.obstacle.is_none());
+        for EventName(name) in &wanted.events {
+            if self.rows.iter().any(|row| row.event == *name) {
+                continue;
+            }
+            let event = catalog::resolve(name).map_err(|error| error.to_string());
+            let is_software =
+                |event: &Event| event.terms.iter().all(|term| term.native.is_software());
+            let software = event.as_ref().is_ok_and(is_software);
+            let modes = if software {
+                &[Mode::All][..]
+            } else {
+                &[Mode::GuestUser, Mode::GuestKernel, Mode::Host]
+            };
+            for &mode in modes {
+                let kept = old
+                    .extract_if(.., |row| row.event == *name && row.mode == mode)
+                    .next();
+                let terms = || match wanted.obstacle.filter(|_| !software) {
+                    Some(cause) => Err(cause.to_owned()),
+                    None => open(event.as_ref()?, mode, thread)
+                        .map_err(|error| explain(&error, software)),
+                };
+                let event = name.clone();
+                self.rows.push(kept.unwrap_or_else(|| Row {
+                    event,
+                    mode,
+                    terms: terms(),
+                }));
+            }
+        }
+        self.wanted = wanted.clone();
+        self.switch_hardware(self.yielded_at.is_none());
+    }
+
+    /// How many counters are open, and how many of them take a place on a PMU.
+    pub fn held(&self) -> (usize, usize) {
+        let terms = |row: &Row| row.terms.iter().flatten().count();
+        let all = self.rows.iter().flat_map(|row| row.terms.iter().flatten());
+        let hardware = self.rows.iter().filter(|row| row.mode != Mode::All);
+        (
+            all.map(|term| term.counters.len()).sum(),
+            hardware.map(terms).sum(),
+        )
+    }
+
+    /// Takes the hardware counters off the PMU, or puts them back. `run_ns` is the thread's run time.
+    pub fn set_yielding(&mut self, yielding: bool, run_ns: impl FnOnce() -> u64) {
+        match (self.yielded_at, yielding) {
+            (None, true) => self.yielded_at = Some(run_ns()),
+            (Some(since), false) => {
+                self.missed_ns += run_ns().saturating_sub(since);
+                self.yielded_at = None;
+            }
+            _ => return,
+        }
+        self.switch_hardware(!yielding);
+    }
+
+    fn switch_hardware(&mut self, on: bool) {
+        let rows = self.rows.iter_mut().filter(|row| row.mode != Mode::All);
+        let terms = rows.flat_map(|row| row.terms.iter_mut().flatten());
+        for counter in terms.flat_map(|term| &mut term.counters) {
+            // This fails only for a descriptor that is no counter.
+            let _ = if on {
+                counter.enable()
+            } else {
+                counter.disable()
+            };
+        }
+    }
+
+    /// Each event in each mode.
+    pub fn read(&mut self) -> Vec<EventCount> {
+        let (yielded, missed_ns) = (self.yielded_at.is_some(), self.missed_ns);
+        let read = |row: &mut Row| {
+            let hardware = row.mode != Mode::All;
+            let count = match &mut row.terms {
+                Err(cause) => Seen::hidden(cause),
+                Ok(_) if hardware && yielded => Seen::hidden(YIELDED),
+                Ok(terms) => sum(terms, if hardware { missed_ns } else { 0 }).into(),
+            };
+            EventCount {
+                event: row.event.clone(),
+                mode: row.mode,
+                count,
+            }
+        };
+        self.rows.iter_mut().map(read).collect()
+    }
+}
+
+fn open(event: &Event, mode: Mode, thread: i32) -> io::Result<Vec<Term>> {
+    let counter = |&encoding: &Encoding| {
+        let domain = match mode {
+            Mode::GuestUser => Domain::USER,
+            Mode::GuestKernel => Domain::KERNEL,
+            Mode::Host | Mode::All => Domain::ALL,
+        };
+        let in_guest = matches!(mode, Mode::GuestUser | Mode::GuestKernel);
+        perf::builder(encoding, domain)
+            .observe_pid(thread)
+            .exclude_host(in_guest)
+            .exclude_hv(in_guest)
+            .exclude_guest(mode == Mode::Host)
+            .read_format(ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING)
+            .enabled(mode == Mode::All)
+            .build()
+    };
+    let term = |term: &catalog::Term| {
+        Ok(Term {
+            weight: term.weight,
+            counters: term
+                .native
+                .encodings
+                .iter()
+                .map(counter)
+                .collect::<io::Result<_>>()?,
+            scaler: Scaler::default(),
+        })
+    };
+    event.terms.iter().map(term).collect()
+}
+
+fn explain(error: &io::Error, software: bool) -> String {
+    match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => {
+            "the agent may not count: see `vpapi-agent check`".into()
+        }
+        Some(libc::EMFILE) => "the agent has run out of descriptors".into(),
+        _ if !software && !Machine::this().has_pmu() => "the host has no PMU".into(),
+        _ => format!("the host cannot count it in this mode: {error}"),
+    }
+}
+
+fn sum(terms: &mut [Term], missed_ns: u64) -> Result<Count, String> {
+    let (mut value, mut enabled_ns, mut running_ns) = (0_i128, 0, u64::MAX);
+    for term in terms {
+        let mut raw = Count::default();
+        for counter in &mut term.counters {
+            let data = counter.read_full().map_err(|error| error.to_string())?;
+            let nanos = |time: Option<_>| crate::units::nanos(time.unwrap_or_default());
+            raw.value += data.count();
+            raw.enabled_ns = raw.enabled_ns.max(nanos(data.time_enabled()));
+            raw.running_ns += nanos(data.time_running());
+        }
+        let scaled = term
+            .scaler
+            .advance(raw)
+            .ok_or("other users of the PMU hold all its counters")?;
+        value += i128::from(term.weight) * i128::from(scaled);
+        enabled_ns = raw.enabled_ns.max(enabled_ns);
+        running_ns = raw.running_ns.min(raw.enabled_ns).min(running_ns);
+    }
+    Ok(Count {
+        value: value.max(0).try_into().unwrap_or(u64::MAX),
+        enabled_ns: enabled_ns + missed_ns,
+        running_ns,
+    })
+}
+
+/// Scales each step by its own share of time, so that the total never falls.
+#[derive(Default)]
+struct Scaler {
+    last: Count,
+    total: u64,
+}
+
+impl Scaler {
+    fn advance(&mut self, raw: Count) -> Option<u64> {
+        let enabled = raw.enabled_ns.saturating_sub(self.last.enabled_ns);
+        let running = raw.running_ns.saturating_sub(self.last.running_ns);
+        if running == 0 {
+            return (enabled < STARVED_NS).then_some(self.total);
+        }
+        let step = raw.value.saturating_sub(self.last.value);
+        self.total = self
+            .total
+            .saturating_add(scale(step, enabled.max(running), running));
+        self.last = raw;
+        Some(self.total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_are_scaled_and_a_starved_counter_has_no_value() {
+        let mut scaler = Scaler::default();
+        let mut advance = |value, enabled: u64, running: u64| {
+            scaler.advance(Count {
+                value,
+                enabled_ns: enabled * STARVED_NS,
+                running_ns: running * STARVED_NS,
+            })
+        };
+        assert_eq!(advance(100, 4, 1), Some(400));
+        assert_eq!(advance(110, 8, 5), Some(410));
+        assert_eq!(advance(110, 9, 5), None);
+        assert_eq!(advance(160, 10, 6), Some(510));
+    }
+
+    #[test]
+    fn a_mediated_host_gets_no_hardware_counter() {
+        let mut meter = Meter::default();
+        let wanted = Wanted {
+            events: vec![EventName("perf::INSTRUCTIONS".into())],
+            obstacle: Some(crate::pmu::MEDIATED),
+        };
+        meter.follow(&wanted, 0);
+        assert_eq!(meter.held(), (0, 0));
+        let causes: Vec<_> = meter.read().into_iter().map(|row| row.count).collect();
+        assert_eq!(causes, vec![Seen::hidden(crate::pmu::MEDIATED); 3]);
+    }
+}
