@@ -1,5 +1,7 @@
 //! Events that are not perf events. Their names are `COMPONENT:::EVENT`.
 
+mod nvml;
+mod rapl;
 mod totals;
 mod vm;
 
@@ -36,7 +38,8 @@ pub struct ComponentEvent {
 
 /// Every component, whether or not it works here.
 pub fn components() -> &'static [&'static dyn Component] {
-    &[&vm::Vm]
+    static ALL: [&dyn Component; 4] = [&vm::Vm, &rapl::RAPL, &rapl::POWERCAP, &nvml::Nvml];
+    &ALL
 }
 
 /// The component that `name` belongs to and the rest of the name, or `None` for a perf event.

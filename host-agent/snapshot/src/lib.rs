@@ -10,13 +10,14 @@
 
 mod host;
 mod seen;
+mod summary;
 mod text;
 mod vm;
 
 pub use host::*;
 pub use seen::Seen;
 use serde::{Deserialize, Serialize};
-pub use text::printable;
+pub use text::{is_active, printable};
 pub use vm::*;
 
 /// The version of the JSON form. Fields may be added without changing it.

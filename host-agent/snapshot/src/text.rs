@@ -8,20 +8,22 @@ use std::borrow::Cow;
 /// assert_eq!(vpapi_snapshot::printable("é\n\x1b[2J"), r"é\n\u{1b}[2J");
 /// ```
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(acts) {
+    if !text.contains(is_active) {
         return text.into();
     }
     let mut safe = String::new();
     for c in text.chars() {
-        if acts(c) {
+        if is_active(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
         }
     }
     safe.into()
+}
+
+/// Whether a terminal would obey `c`, or reorder a line for it.
+pub fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

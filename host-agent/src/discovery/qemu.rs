@@ -85,7 +85,11 @@ pub(super) fn parse(arguments: &[String]) -> Command {
         };
         let options = |implied| Options::parse(value, implied);
         match option.trim_start_matches('-') {
-            "name" => command.identity.name = options("guest").get("guest").unwrap_or("").into(),
+            "name" => {
+                if let Some(name) = options("guest").get("guest") {
+                    command.identity.name = name.to_owned();
+                }
+            }
             "uuid" => command.identity.uuid = Some(value.to_owned()),
             "id" => proxmox_id = Some(value.to_owned()),
             "device" => device(&mut command, &options("driver")),

@@ -1,0 +1,231 @@
+//! The rows and columns of `top`, as numbers.
+
+use vpapi_snapshot::{EventCount, Mode, Snapshot, Vcpu, Vm, printable};
+
+use super::state::State;
+use crate::human::si;
+
+/// Percentages are of one CPU. Counts and bytes are per second.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Column {
+    Name,
+    Vcpus,
+    Run,
+    Steal,
+    Overhead,
+    Throttled,
+    /// A metered event, in the guest.
+    Event(String),
+    Exits,
+    Read,
+    Written,
+    Received,
+    Sent,
+    Watts,
+}
+
+impl Column {
+    pub fn heading(&self) -> String {
+        let heading = match self {
+            Self::Name => "VM",
+            Self::Vcpus => "VCPUS",
+            Self::Run => "RUN%",
+            Self::Steal => "STEAL%",
+            Self::Overhead => "HOST%",
+            Self::Throttled => "QUOTA%",
+            Self::Event(name) => {
+                let short = name
+                    .trim_start_matches("perf::")
+                    .trim_start_matches("PAPI_");
+                return format!(
+                    "{}/s",
+                    printable(short).chars().take(10).collect::<String>()
+                );
+            }
+            Self::Exits => "EXITS/s",
+            Self::Read => "READ/s",
+            Self::Written => "WRITE/s",
+            Self::Received => "RX/s",
+            Self::Sent => "TX/s",
+            Self::Watts => "WATTS",
+        };
+        heading.to_owned()
+    }
+
+    pub fn show(&self, value: f64) -> String {
+        match self {
+            Self::Run | Self::Steal | Self::Overhead | Self::Throttled | Self::Watts => {
+                format!("{value:.1}")
+            }
+            _ => si(value),
+        }
+    }
+}
+
+/// The columns for this host, the most telling first.
+pub fn columns(snapshot: &Snapshot) -> Vec<Column> {
+    use Column::*;
+    let mut columns = vec![Name, Vcpus, Run, Steal, Overhead, Throttled];
+    for event in snapshot.vms.iter().flat_map(|vm| &vm.events) {
+        let column = Event(event.event.clone());
+        if !columns.contains(&column) {
+            columns.push(column);
+        }
+    }
+    columns.extend([Exits, Read, Written, Received, Sent]);
+    columns.extend(snapshot.energy.value().map(|_| Watts));
+    columns
+}
+
+/// A VM, or one of its vCPUs.
+pub struct Row {
+    pub vm: u64,
+    pub vcpu: Option<u32>,
+    pub name: String,
+    /// One for each column.
+    pub values: Vec<Option<f64>>,
+}
+
+/// The rows, in the order that the user chose.
+pub fn rows(state: &State) -> Vec<Row> {
+    let columns = columns(&state.span.now);
+    let by = columns
+        .iter()
+        .position(|column| *column == state.sort)
+        .unwrap_or(0);
+    let order = |a: &Row, b: &Row| {
+        let largest_first = b.values[by]
+            .partial_cmp(&a.values[by])
+            .unwrap_or(std::cmp::Ordering::Equal);
+        let order = largest_first.then_with(|| (a.vcpu, &a.name).cmp(&(b.vcpu, &b.name)));
+        if state.reversed {
+            order.reverse()
+        } else {
+            order
+        }
+    };
+    let vm_row = |vm: &Vm| Row {
+        vm: vm.id,
+        vcpu: None,
+        name: format!(
+            "{}{}",
+            printable(&vm.identity.name),
+            if vm.frozen { " (frozen)" } else { "" }
+        ),
+        values: columns
+            .iter()
+            .map(|column| of_vm(state, vm, column))
+            .collect(),
+    };
+    let mut vms: Vec<_> = state
+        .span
+        .now
+        .vms
+        .iter()
+        .map(|vm| (vm_row(vm), vm))
+        .collect();
+    vms.sort_by(|(a, _), (b, _)| order(a, b));
+
+    let mut rows = Vec::new();
+    for (row, vm) in vms {
+        rows.push(row);
+        let first = rows.len();
+        rows.extend(
+            vm.vcpus
+                .iter()
+                .filter(|_| state.expanded.contains(&vm.id))
+                .map(|vcpu| Row {
+                    vm: vm.id,
+                    vcpu: Some(vcpu.index),
+                    name: vcpu_name(vcpu),
+                    values: columns
+                        .iter()
+                        .map(|column| of_vcpu(state, vm, vcpu, column))
+                        .collect(),
+                }),
+        );
+        rows[first..].sort_by(order);
+    }
+    rows
+}
+
+fn vcpu_name(vcpu: &Vcpu) -> String {
+    let place = vcpu.place.map(|place| {
+        let node = place
+            .node
+            .map(|node| format!(" node {node}"))
+            .unwrap_or_default();
+        format!(
+            " on {}{node}{}",
+            place.cpu,
+            if place.shares_core { " SMT" } else { "" }
+        )
+    });
+    format!("  vCPU {}{}", vcpu.index, place.unwrap_or_default())
+}
+
+fn percent(ns_per_second: Option<f64>) -> Option<f64> {
+    Some(ns_per_second? / 1e7)
+}
+
+fn in_guest(events: &[EventCount], name: &str) -> Option<u64> {
+    let parts = events
+        .iter()
+        .filter(|event| event.event == name && event.mode != Mode::Host);
+    let parts: Option<Vec<_>> = parts
+        .map(|event| Some(event.count.value()?.value))
+        .collect();
+    parts?.into_iter().reduce(u64::saturating_add)
+}
+
+fn of_vm(state: &State, vm: &Vm, column: &Column) -> Option<f64> {
+    let ends = state.span.vm(vm.id);
+    let rate = |total: &dyn Fn(&Vm) -> Option<u64>| state.span.rate(ends, total);
+    match column {
+        Column::Name => None,
+        Column::Vcpus => Some(vm.vcpu_count as f64),
+        Column::Run => percent(rate(&|vm| Some(vm.time.value()?.run_ns))),
+        Column::Steal => percent(rate(&|vm| Some(vm.time.value()?.steal_ns))),
+        Column::Overhead => percent(rate(&|vm| vm.host_overhead_ns.value().copied())),
+        Column::Throttled => percent(rate(&|vm| vm.throttled_ns.value().copied())),
+        Column::Event(name) => rate(&|vm| in_guest(&vm.events, name)),
+        Column::Exits => rate(&|vm| Some(vm.exits.value()?.total)),
+        Column::Read | Column::Written
+            if ends.is_some_and(|(before, now)| !same_disks(before, now)) =>
+        {
+            None
+        }
+        Column::Read => rate(&|vm| Some(vm.disk_bytes()?.0)),
+        Column::Written => rate(&|vm| Some(vm.disk_bytes()?.1)),
+        Column::Received => rate(&|vm| Some(vm.net_bytes()?.0)),
+        Column::Sent => rate(&|vm| Some(vm.net_bytes()?.1)),
+        Column::Watts => state
+            .energy
+            .watts(state.energy.vm(vm.id), |vm| vm.energy_uj.value().copied()),
+    }
+}
+
+/// Totals from two sources, or old ones, give no rate.
+fn same_disks(before: &Vm, now: &Vm) -> bool {
+    let mut pairs = before.disks.iter().zip(&now.disks);
+    before.disks.len() == now.disks.len()
+        && pairs.all(|(a, b)| a.source == b.source && !a.stale && !b.stale)
+}
+
+fn of_vcpu(state: &State, vm: &Vm, vcpu: &Vcpu, column: &Column) -> Option<f64> {
+    let before = state
+        .span
+        .vm(vm.id)?
+        .0
+        .vcpus
+        .iter()
+        .find(|before| before.thread == vcpu.thread)?;
+    let rate = |total: &dyn Fn(&Vcpu) -> Option<u64>| state.span.rate(Some((before, vcpu)), total);
+    match column {
+        Column::Run => percent(rate(&|vcpu| Some(vcpu.time.value()?.run_ns))),
+        Column::Steal => percent(rate(&|vcpu| Some(vcpu.time.value()?.steal_ns))),
+        Column::Event(name) => rate(&|vcpu| in_guest(&vcpu.events, name)),
+        Column::Exits => rate(&|vcpu| Some(vcpu.exits.as_ref()?.total)),
+        _ => None,
+    }
+}

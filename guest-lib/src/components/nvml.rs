@@ -1,0 +1,136 @@
+//! `nvml:::`: energy and power of NVIDIA GPUs, under the names that PAPI gives them.
+
+use vpapi_counters::energy::{Gpu, NvmlError, gpus};
+
+use super::{Component, ComponentEvent};
+use crate::meter::{Meter, Then, signed};
+use crate::{Error, ErrorKind, Reading, Result, Source};
+
+pub(super) struct Nvml;
+
+#[derive(Clone, Copy)]
+enum Quantity {
+    Energy,
+    Power,
+}
+
+#[derive(Clone, Copy)]
+struct Event(&'static Gpu, Quantity);
+
+impl Event {
+    fn name(self) -> String {
+        let quantity = match self.1 {
+            Quantity::Energy => "total_energy_consumption",
+            Quantity::Power => "power",
+        };
+        format!(
+            "{}:device_{}:{quantity}",
+            self.0.name.replace(' ', "_"),
+            self.0.index
+        )
+    }
+
+    fn read(self) -> std::result::Result<u64, NvmlError> {
+        match self.1 {
+            Quantity::Energy => self.0.energy_mj(),
+            Quantity::Power => self.0.power_mw(),
+        }
+    }
+}
+
+/// What this machine's GPUs can tell.
+fn available() -> Result<Vec<Event>> {
+    let gpus = gpus().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
+    let events = gpus
+        .iter()
+        .flat_map(|gpu| [Event(gpu, Quantity::Energy), Event(gpu, Quantity::Power)]);
+    let events: Vec<_> = events.filter(|event| event.read().is_ok()).collect();
+    if events.is_empty() {
+        return Err(Error::new(
+            ErrorKind::Unavailable,
+            "no NVIDIA GPU here measures its power",
+        ));
+    }
+    Ok(events)
+}
+
+impl Component for Nvml {
+    fn name(&self) -> &'static str {
+        "nvml"
+    }
+
+    fn description(&self) -> &'static str {
+        "Energy and power of NVIDIA GPUs"
+    }
+
+    fn events(&self) -> Result<Vec<ComponentEvent>> {
+        let describe = |event: Event| {
+            let (description, unit) = match event.1 {
+                Quantity::Energy => ("Energy of the whole GPU", "mJ"),
+                Quantity::Power => ("Power of the whole GPU at the moment of reading", "mW"),
+            };
+            ComponentEvent {
+                name: format!("nvml:::{}", event.name()),
+                description: description.into(),
+                unit: unit.into(),
+            }
+        };
+        Ok(available()?.into_iter().map(describe).collect())
+    }
+
+    fn open(&self, events: &[&str]) -> Result<Box<dyn Meter>> {
+        let available = available()?;
+        let find = |name: &&str| {
+            let event = available
+                .iter()
+                .find(|event| event.name().eq_ignore_ascii_case(name));
+            let unknown = || {
+                Error::new(
+                    ErrorKind::UnknownEvent,
+                    format!("nvml has no event called {name:?} here"),
+                )
+            };
+            Ok((*event.ok_or_else(unknown)?, 0))
+        };
+        Ok(Box::new(Gpus(
+            events.iter().map(find).collect::<Result<_>>()?,
+        )))
+    }
+}
+
+/// Each event, and what it read at the start.
+struct Gpus(Vec<(Event, u64)>);
+
+fn lost(_: NvmlError) -> Error {
+    Error::new(ErrorKind::System, "a GPU no longer answers")
+}
+
+impl Meter for Gpus {
+    fn source(&self) -> Source {
+        Source::Kernel
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|(event, first)| event.read().map(|now| *first = now).map_err(lost))
+    }
+
+    fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
+        for ((event, first), count) in self.0.iter_mut().zip(counts) {
+            let now = event.read().map_err(lost)?;
+            let value = match event.1 {
+                Quantity::Energy => now.checked_sub(*first),
+                Quantity::Power => Some(now),
+            };
+            if then == Then::Reset {
+                *first = now;
+            }
+            let value = value.ok_or_else(|| {
+                Error::new(ErrorKind::NotCounted, "the GPU's count of energy was reset")
+            })?;
+            *count = Reading::exact(signed(value), Source::Kernel);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! What every view of a VM sums up in the same way.
+
+use crate::{Device, Vm};
+
+impl Vm {
+    /// Bytes read and written, if it has disks and all are visible.
+    pub fn disk_bytes(&self) -> Option<(u64, u64)> {
+        sum(&self.disks, |io| (io.read_bytes, io.write_bytes))
+    }
+
+    /// Bytes received and sent, if it has network interfaces and all are visible.
+    pub fn net_bytes(&self) -> Option<(u64, u64)> {
+        sum(&self.nics, |io| (io.rx_bytes, io.tx_bytes))
+    }
+
+    /// Each figure that the host cannot see, and why.
+    pub fn not_visible(&self) -> Vec<(String, &str)> {
+        let own = [
+            ("time", self.time.get().err()),
+            ("host overhead", self.host_overhead_ns.get().err()),
+            ("exits", self.exits.get().err()),
+            ("throttling", self.throttled_ns.get().err()),
+            ("energy", self.energy_uj.get().err()),
+        ];
+        let all = own
+            .into_iter()
+            .map(|(figure, cause)| (figure.to_owned(), cause))
+            .chain(
+                self.events
+                    .iter()
+                    .map(|event| (event.event.clone(), event.count.get().err())),
+            )
+            .chain(
+                self.disks
+                    .iter()
+                    .map(|disk| (format!("disk {}", disk.name), disk.io.get().err())),
+            )
+            .chain(
+                self.nics
+                    .iter()
+                    .map(|nic| (format!("net {}", nic.name), nic.io.get().err())),
+            );
+        let mut hidden: Vec<_> = all
+            .filter_map(|(figure, cause)| Some((figure, cause?)))
+            .collect();
+        hidden.dedup();
+        hidden
+    }
+}
+
+fn sum<T>(devices: &[Device<T>], parts: fn(&T) -> (u64, u64)) -> Option<(u64, u64)> {
+    devices.first()?;
+    devices.iter().try_fold((0_u64, 0_u64), |sum, device| {
+        let (first, second) = parts(device.io.value()?);
+        Some((sum.0.saturating_add(first), sum.1.saturating_add(second)))
+    })
+}
