@@ -122,6 +122,7 @@ impl Native {
         ]
         .into_iter()
         .any(|config| self.is_software_event(config))
+            || (self.encodings.iter()).any(|encoding| encoding.kind == sys::PERF_TYPE_TRACEPOINT)
     }
 }
 
@@ -175,4 +176,20 @@ pub enum CatalogError {
         /// What is missing.
         cause: String,
     },
+}
+
+impl CatalogError {
+    pub(super) fn modifier(name: &str, cause: impl Into<String>) -> Self {
+        Self::Modifier {
+            name: name.to_owned(),
+            cause: cause.into(),
+        }
+    }
+
+    pub(super) fn unavailable(name: &str, cause: impl Into<String>) -> Self {
+        Self::Unavailable {
+            name: name.to_owned(),
+            cause: cause.into(),
+        }
+    }
 }

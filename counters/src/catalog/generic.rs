@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::*;
 
-use super::{CatalogError, Domain, Encoding, Native, NativeInfo};
+use super::{Catalog, CatalogError, Encoding, Native, NativeInfo, modifiers};
 
 const HW: u32 = PERF_TYPE_HARDWARE;
 const SW: u32 = PERF_TYPE_SOFTWARE;
@@ -27,55 +27,123 @@ const EVENTS: &[(u32, u32, &[&str], &str)] = &[
     (SW, PERF_COUNT_SW_CPU_MIGRATIONS, &["CPU-MIGRATIONS", "MIGRATIONS", "PERF_COUNT_SW_CPU_MIGRATIONS"], "Moves to another CPU"),
     (SW, PERF_COUNT_SW_PAGE_FAULTS_MIN, &["MINOR-FAULTS", "PERF_COUNT_SW_PAGE_FAULTS_MIN"], "Page faults that needed no IO"),
     (SW, PERF_COUNT_SW_PAGE_FAULTS_MAJ, &["MAJOR-FAULTS", "PERF_COUNT_SW_PAGE_FAULTS_MAJ"], "Page faults that needed IO"),
+    (SW, PERF_COUNT_SW_CGROUP_SWITCHES, &["CGROUP-SWITCHES", "PERF_COUNT_SW_CGROUP_SWITCHES"], "Switches to a task of another control group"),
 ];
 
-pub(super) fn list() -> impl Iterator<Item = NativeInfo> {
-    EVENTS.iter().map(|&(_, _, names, description)| NativeInfo {
-        name: format!("perf::{}", names[0]),
-        description: description.to_owned(),
-        masks: Vec::new(),
+/// In the order of the kernel's numbers: perf's name, the end of the kernel's, and a description.
+const CACHES: [(&str, &str, &str); 7] = [
+    ("L1-DCACHE", "L1D", "the L1 data cache"),
+    ("L1-ICACHE", "L1I", "the L1 instruction cache"),
+    ("LLC", "LL", "the last cache level"),
+    ("DTLB", "DTLB", "the data TLB"),
+    ("ITLB", "ITLB", "the instruction TLB"),
+    ("BRANCH", "BPU", "the branch predictor"),
+    ("NODE", "NODE", "the local node's memory"),
+];
+
+/// Likewise: perf's name for accesses, its name for misses, and the kernel's name.
+const OPERATIONS: [(&str, &str, &str); 3] = [
+    ("LOADS", "LOAD-MISSES", "READ"),
+    ("STORES", "STORE-MISSES", "WRITE"),
+    ("PREFETCHES", "PREFETCH-MISSES", "PREFETCH"),
+];
+
+/// Each cache event's name, config and cache.
+fn cache_events() -> impl Iterator<Item = (String, u64, &'static str)> {
+    (0..).zip(CACHES).flat_map(|(id, (cache, _, words))| {
+        (0..)
+            .zip(OPERATIONS)
+            .flat_map(move |(op, (all, misses, _))| {
+                [(0, all), (1, misses)].map(|(result, what)| {
+                    (
+                        format!("{cache}-{what}"),
+                        id | op << 8 | result << 16,
+                        words,
+                    )
+                })
+            })
     })
 }
 
+pub(super) fn list() -> impl Iterator<Item = NativeInfo> {
+    let info = |name: &str, description| NativeInfo {
+        name: format!("perf::{name}"),
+        description,
+        masks: Vec::new(),
+    };
+    let plain = EVENTS
+        .iter()
+        .map(move |event| info(event.2[0], event.3.to_owned()));
+    plain.chain(cache_events().map(move |(name, config, cache)| {
+        let what = if config >> 16 == 0 {
+            "Accesses to"
+        } else {
+            "Misses in"
+        };
+        info(
+            &name,
+            format!("{what} {cache}, as the CPU's driver defines them"),
+        )
+    }))
+}
+
 /// `[perf::]NAME` or a raw `rHEX`, with `:u` and `:k` modifiers. `None` for any other name.
-pub(super) fn resolve(name: &str) -> Result<Option<Native>, CatalogError> {
+pub(super) fn resolve(name: &str, catalog: &Catalog) -> Result<Option<Native>, CatalogError> {
     let upper = name.to_ascii_uppercase();
     let bare = ["PERF::", "PERF_RAW::"]
         .iter()
         .find_map(|pmu| upper.strip_prefix(pmu));
-    let mut parts = bare.unwrap_or(&upper).split(':');
-    let base = parts.next().unwrap_or_default();
-    let known = EVENTS.iter().find(|(_, _, names, _)| names.contains(&base));
-    let raw = base
-        .strip_prefix('R')
-        .and_then(|hex| u64::from_str_radix(hex, 16).ok());
-    let encoding = match (known, raw) {
-        (Some(&(kind, config, ..)), _) => Encoding::new(kind, config.into()),
-        (None, Some(config)) => Encoding::new(PERF_TYPE_RAW, config),
-        (None, None) => return Ok(None),
+    let (base, rest) = modifiers::split(bare.unwrap_or(&upper));
+    let (domain, mut masks) = modifiers::parse(name, rest)?;
+    let Some(encoding) = encode(base, &mut masks) else {
+        return Ok(None);
     };
-    let mut domain = None;
-    for modifier in parts {
-        let domain: &mut Domain = domain.get_or_insert(Domain {
-            user: false,
-            kernel: false,
-        });
-        match modifier {
-            "U" | "U=1" => domain.user = true,
-            "K" | "K=1" => domain.kernel = true,
-            "U=0" | "K=0" => {}
-            _ => {
-                let cause = format!("the modifier {modifier:?} is not known");
-                return Err(CatalogError::Modifier {
-                    name: name.to_owned(),
-                    cause,
-                });
-            }
-        }
-    }
+    modifiers::none_left(name, &masks)?;
+    let encodings = match encoding.kind {
+        SW => vec![encoding],
+        _ => catalog.cores().on_each(encoding),
+    };
     Ok(Some(Native {
         name: name.to_owned(),
-        encodings: vec![encoding],
+        encodings,
         domain,
     }))
+}
+
+/// Takes the unit masks that it understands out of `masks`.
+fn encode(base: &str, masks: &mut Vec<&str>) -> Option<Encoding> {
+    if let Some(&(kind, config, ..)) = EVENTS.iter().find(|event| event.2.contains(&base)) {
+        return Some(Encoding::new(kind, config.into()));
+    }
+    if let Some(config) = raw_code(base) {
+        return Some(Encoding::new(PERF_TYPE_RAW, config));
+    }
+    let config = match base.strip_prefix("PERF_COUNT_HW_CACHE_") {
+        Some(cache) => {
+            let id = CACHES.iter().position(|known| known.1 == cache)?;
+            let mut take = |choices: &[&str]| {
+                let place = masks.iter().position(|mask| choices.contains(mask))?;
+                let mask = masks.remove(place);
+                choices.iter().position(|choice| *choice == mask)
+            };
+            let op = take(&OPERATIONS.map(|op| op.2)).unwrap_or(0);
+            let result = take(&["ACCESS", "MISS"]).unwrap_or(1);
+            (id | op << 8 | result << 16) as u64
+        }
+        None => cache_events().find(|event| event.0 == base)?.1,
+    };
+    Some(Encoding::new(PERF_TYPE_HW_CACHE, config))
+}
+
+fn raw_code(base: &str) -> Option<u64> {
+    let hex = base.strip_prefix('R')?;
+    let hex = hex.strip_prefix("0X").unwrap_or(hex);
+    u64::from_str_radix(hex, 16)
+        .ok()
+        .filter(|_| !hex.starts_with('+'))
+}
+
+/// Every spelling of the hardware and software events.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    EVENTS.iter().flat_map(|event| event.2).copied()
 }

@@ -6,30 +6,108 @@
 //! # Ok::<(), vpapi_counters::catalog::CatalogError>(())
 //! ```
 
+mod cores;
 mod event;
+mod family;
 mod generic;
+mod modifiers;
+mod pfm;
 mod plan;
 mod preset_names;
+mod presets;
+mod sysfs;
 
-pub use event::{CatalogError, Domain, Encoding, Event, Native, NativeInfo, Term};
-pub use plan::Plan;
-pub use preset_names::{PRESET_NAMES, PresetName};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
+
+use self::cores::Cores;
+pub use self::event::{CatalogError, Domain, Encoding, Event, Native, NativeInfo, Term};
+use self::family::Family;
+pub use self::plan::Plan;
+pub use self::preset_names::{PRESET_NAMES, PresetName};
+use crate::machine::Machine;
+
+static THIS: LazyLock<Catalog> = LazyLock::new(|| Catalog::at("/"));
 
 /// Resolves a preset or a native name, with its modifiers. Letter case does not matter.
 pub fn resolve(name: &str) -> Result<Event, CatalogError> {
-    let name = name.trim();
-    let native = match name.to_ascii_uppercase().as_str() {
-        "PAPI_TOT_INS" => "perf::INSTRUCTIONS",
-        "PAPI_TOT_CYC" => "perf::CYCLES",
-        _ => name,
-    };
-    let native = generic::resolve(native)?.ok_or_else(|| CatalogError::Unknown(name.to_owned()))?;
-    Ok(Event {
-        terms: vec![Term { weight: 1, native }],
-    })
+    THIS.resolve(name)
 }
 
 /// The native events of this machine's CPU and kernel, whether or not they can be opened.
 pub fn natives() -> Vec<NativeInfo> {
-    generic::list().collect()
+    THIS.natives()
+}
+
+/// The events of one machine. Each of its files is read once, when a name first needs it.
+#[derive(Debug)]
+pub struct Catalog {
+    root: PathBuf,
+    cores: OnceLock<Cores>,
+    family: OnceLock<Family>,
+}
+
+impl Catalog {
+    /// For the machine whose `/proc` and `/sys` lie under `root`. libpfm4 knows only this one.
+    pub fn at(root: impl AsRef<Path>) -> Self {
+        Self {
+            root: root.as_ref().to_owned(),
+            cores: OnceLock::new(),
+            family: OnceLock::new(),
+        }
+    }
+
+    /// As [`resolve`].
+    pub fn resolve(&self, name: &str) -> Result<Event, CatalogError> {
+        let name = name.trim();
+        let (base, modifiers) = modifiers::split(name);
+        let terms = match PresetName::find(base) {
+            Some(preset) => {
+                let domain = modifiers::domain_only(name, modifiers)?;
+                let mut terms = presets::resolve(preset.name, self)?;
+                for term in &mut terms {
+                    term.native.domain = domain;
+                    term.native.name += modifiers;
+                }
+                terms
+            }
+            None => vec![Term {
+                weight: 1,
+                native: self.native(name)?,
+            }],
+        };
+        Ok(Event { terms })
+    }
+
+    /// As [`natives`].
+    pub fn natives(&self) -> Vec<NativeInfo> {
+        let by_libpfm = pfm::list(self.cores());
+        let is_new = |event: &NativeInfo| {
+            let bare = |event: &NativeInfo| event.name.rsplit("::").next().map(str::to_uppercase);
+            by_libpfm.iter().all(|known| bare(known) != bare(event))
+        };
+        let by_sysfs = sysfs::list(self.cores()).filter(is_new);
+        let mut events: Vec<_> = generic::list().chain(by_sysfs).collect();
+        events.extend(by_libpfm);
+        events
+    }
+
+    fn native(&self, name: &str) -> Result<Native, CatalogError> {
+        if let Some(native) = generic::resolve(name, self)? {
+            return Ok(native);
+        }
+        match sysfs::resolve(name, self.cores())? {
+            Some(native) => Ok(native),
+            None => pfm::resolve(name, self.cores()),
+        }
+    }
+
+    fn cores(&self) -> &Cores {
+        self.cores.get_or_init(|| Cores::read(&self.root))
+    }
+
+    fn family(&self) -> Family {
+        let detect = || Family::of(&Machine::at(&self.root), self.cores().is_hybrid());
+        *self.family.get_or_init(detect)
+    }
 }

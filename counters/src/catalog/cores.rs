@@ -1,0 +1,142 @@
+//! The PMUs of the CPU's cores, as the kernel describes them. A hybrid CPU has several.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use perf_event_open_sys::bindings as sys;
+
+use super::Encoding;
+
+/// Arm's count of speculated instructions. Every real core has it, and QEMU's do not.
+const INST_SPEC: u64 = 0x1b;
+
+#[derive(Debug)]
+pub(super) struct Cores(pub Vec<CorePmu>);
+
+#[derive(Debug)]
+pub(super) struct CorePmu {
+    pub name: String,
+    pub kind: u32,
+    folder: PathBuf,
+    events: OnceLock<BTreeMap<String, String>>,
+    formats: OnceLock<BTreeMap<String, String>>,
+}
+
+impl Cores {
+    pub fn read(root: &Path) -> Self {
+        let devices = fs::read_dir(root.join("sys/bus/event_source/devices"));
+        let core = |device: fs::DirEntry| {
+            let (name, folder) = (device.file_name().into_string().ok()?, device.path());
+            if name != "cpu" {
+                // A kind of core that is switched off has an empty list.
+                let cpus = fs::read_to_string(folder.join("cpus")).ok()?;
+                cpus.trim().chars().next()?;
+            }
+            Some(CorePmu {
+                kind: fs::read_to_string(folder.join("type"))
+                    .ok()?
+                    .trim()
+                    .parse()
+                    .ok()?,
+                name,
+                folder,
+                events: OnceLock::new(),
+                formats: OnceLock::new(),
+            })
+        };
+        let mut pmus: Vec<_> = devices
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(core)
+            .collect();
+        pmus.sort_by_key(|pmu| pmu.kind);
+        Self(pmus)
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.0.len() > 1
+    }
+
+    /// A generic or raw event, once for each kind of core.
+    pub fn on_each(&self, encoding: Encoding) -> Vec<Encoding> {
+        if !self.is_hybrid() {
+            return vec![encoding];
+        }
+        let on = |pmu: &CorePmu| match encoding.kind {
+            sys::PERF_TYPE_RAW => Encoding {
+                kind: pmu.kind,
+                ..encoding
+            },
+            _ => Encoding {
+                config: encoding.config | u64::from(pmu.kind) << 32,
+                ..encoding
+            },
+        };
+        self.0.iter().map(on).collect()
+    }
+
+    /// Why the raw event `code` would read zero here, if it would. An Arm PMU accepts any code.
+    pub fn lacks(&self, code: u64) -> Option<String> {
+        let number = code & 0xffff;
+        // A PMU tells only which events of these two ranges it has.
+        let witness = match number {
+            0..0x40 | 0x4000..0x4040 => number,
+            _ => INST_SPEC,
+        };
+        let pmu = self
+            .0
+            .iter()
+            .find(|pmu| pmu.is_arm() && !pmu.lists(witness))?;
+        Some(format!(
+            "the PMU {} does not count event {number:#x}",
+            pmu.name
+        ))
+    }
+}
+
+impl CorePmu {
+    /// Each event that the driver names, with its terms, such as `event=0x3c,umask=0x1`.
+    pub fn events(&self) -> &BTreeMap<String, String> {
+        self.events
+            .get_or_init(|| texts(&self.folder.join("events")))
+    }
+
+    /// Each term, with its bits, such as `config:0-7,32-35`.
+    pub fn formats(&self) -> &BTreeMap<String, String> {
+        self.formats
+            .get_or_init(|| texts(&self.folder.join("format")))
+    }
+
+    fn is_arm(&self) -> bool {
+        self.name.starts_with("armv")
+    }
+
+    fn lists(&self, number: u64) -> bool {
+        let code = |terms: &String| u64::from_str_radix(terms.strip_prefix("event=0x")?, 16).ok();
+        self.events()
+            .values()
+            .any(|terms| code(terms) == Some(number))
+    }
+}
+
+/// The files of `folder` by name, without those that give another's unit or scale.
+fn texts(folder: &Path) -> BTreeMap<String, String> {
+    let text = |file: fs::DirEntry| {
+        let name = file
+            .file_name()
+            .into_string()
+            .ok()
+            .filter(|name| !name.contains('.'))?;
+        let text = fs::read_to_string(file.path()).ok()?;
+        Some((name.to_ascii_lowercase(), text.trim().to_owned()))
+    };
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(text)
+        .collect()
+}

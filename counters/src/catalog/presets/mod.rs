@@ -1,0 +1,115 @@
+//! What each preset is made of on each family of CPUs.
+//!
+//! The tables hold the event numbers of the vendors' manuals, so presets need no libpfm4.
+
+mod amd;
+mod arm;
+mod intel;
+
+use perf_event_open_sys::bindings as sys;
+
+use super::family::Family;
+use super::{Catalog, CatalogError, Encoding, Native, Term};
+
+/// What one counter counts.
+#[derive(Clone, Copy)]
+enum Code {
+    /// One of the kernel's generic hardware events, by name and number.
+    Generic(&'static str, u32),
+    /// The bits of the CPU's event-select register.
+    Raw(u64),
+}
+
+/// Weights and what they multiply.
+type Sum = &'static [(i64, Code)];
+
+/// Presets, without `PAPI_`, and the sum that all of them are.
+type Table = &'static [(&'static [&'static str], Sum)];
+
+const INSTRUCTIONS: Code = Code::Generic("INSTRUCTIONS", sys::PERF_COUNT_HW_INSTRUCTIONS);
+const CYCLES: Code = Code::Generic("CYCLES", sys::PERF_COUNT_HW_CPU_CYCLES);
+const BRANCHES: Code = Code::Generic("BRANCHES", sys::PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
+
+const EVERYWHERE: Table = &[
+    (&["TOT_INS"], &[(1, INSTRUCTIONS)]),
+    (&["TOT_CYC"], &[(1, CYCLES)]),
+];
+
+/// No preset is in two tables of a family.
+fn tables(family: Family) -> &'static [Table] {
+    use {amd::*, arm::*, intel::*};
+    match family {
+        Family::Skylake => &[ARCHITECTURAL, MEMORY, BIG_CORE, SKYLAKE],
+        Family::IceLake => &[ARCHITECTURAL, MEMORY, BIG_CORE, SINCE_ICE_LAKE, ICE_LAKE],
+        Family::GoldenCove => &[ARCHITECTURAL, MEMORY, BIG_CORE, SINCE_ICE_LAKE, GOLDEN_COVE],
+        Family::IntelMixed => &[ARCHITECTURAL, MEMORY],
+        Family::Intel => &[ARCHITECTURAL],
+        Family::Zen2 => &[ANY_AMD, ZEN, BEFORE_ZEN_4, ZEN_2],
+        Family::Zen3 => &[ANY_AMD, ZEN, BEFORE_ZEN_4, SINCE_ZEN_3],
+        Family::Zen4 => &[ANY_AMD, ZEN, SINCE_ZEN_3, ZEN_4],
+        Family::Amd => &[ANY_AMD],
+        Family::NeoverseN1 => &[COMMON, NEOVERSE, WITHOUT_SVE],
+        Family::NeoverseV1 => &[COMMON, NEOVERSE, WITH_SVE, VECTORS_OF_256],
+        Family::NeoverseN2 => &[COMMON, NEOVERSE, WITH_SVE, VECTORS_OF_128],
+        Family::Arm => &[COMMON],
+        Family::Unknown => &[],
+    }
+}
+
+/// The terms of `preset`, which is spelled as in `PRESET_NAMES`.
+pub(super) fn resolve(preset: &str, catalog: &Catalog) -> Result<Vec<Term>, CatalogError> {
+    let short = preset.trim_start_matches("PAPI_");
+    let find = |table: &Table| Some(table.iter().find(|(names, _)| names.contains(&short))?.1);
+    let sum = find(&EVERYWHERE)
+        .or_else(|| tables(catalog.family()).iter().find_map(find))
+        .ok_or_else(|| {
+            CatalogError::unavailable(preset, "no events of this CPU are known to add up to it")
+        })?;
+    let term = |&(weight, code): &(i64, Code)| {
+        let (name, encoding) = match code {
+            Code::Generic(name, config) => (
+                format!("perf::{name}"),
+                Encoding::new(sys::PERF_TYPE_HARDWARE, config.into()),
+            ),
+            Code::Raw(code) => match catalog.cores().lacks(code) {
+                Some(cause) => return Err(CatalogError::unavailable(preset, cause)),
+                None => (
+                    format!("r{code:04x}"),
+                    Encoding::new(sys::PERF_TYPE_RAW, code),
+                ),
+            },
+        };
+        let native = Native {
+            name,
+            encodings: catalog.cores().on_each(encoding),
+            domain: None,
+        };
+        Ok(Term { weight, native })
+    };
+    sum.iter().map(term).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::PresetName;
+
+    #[test]
+    fn each_family_defines_real_presets_once() {
+        use Family::*;
+        for family in [
+            Skylake, IceLake, GoldenCove, IntelMixed, Zen2, Zen3, Zen4, NeoverseN1, NeoverseV1,
+            NeoverseN2,
+        ] {
+            let mut seen = std::collections::HashSet::new();
+            let rows = tables(family).iter().copied().flatten().chain(EVERYWHERE);
+            for name in rows.flat_map(|row| row.0) {
+                assert!(
+                    PresetName::find(&format!("PAPI_{name}")).is_some(),
+                    "{name}"
+                );
+                assert!(seen.insert(name), "{family:?} has {name} twice");
+            }
+        }
+    }
+}
