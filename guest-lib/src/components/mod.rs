@@ -1,12 +1,18 @@
 //! Events that are not perf events. Their names are `COMPONENT:::EVENT`.
 
+#[cfg(test)]
+mod fixture;
+mod io;
+mod lines;
+mod net;
 mod nvml;
 mod rapl;
+mod stealtime;
 mod totals;
 mod vm;
 
 use crate::meter::Meter;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Options, Result};
 
 /// A family of events with one provider.
 pub trait Component: Sync {
@@ -21,7 +27,7 @@ pub trait Component: Sync {
 
     /// A meter with one counter for each of `events`, which lack the component's name.
     #[doc(hidden)]
-    fn open(&self, events: &[&str]) -> Result<Box<dyn Meter>>;
+    fn open(&self, events: &[&str], options: &Options) -> Result<Box<dyn Meter>>;
 }
 
 /// One event of a [`Component`].
@@ -38,8 +44,25 @@ pub struct ComponentEvent {
 
 /// Every component, whether or not it works here.
 pub fn components() -> &'static [&'static dyn Component] {
-    static ALL: [&dyn Component; 4] = [&vm::Vm, &rapl::RAPL, &rapl::POWERCAP, &nvml::Nvml];
+    static ALL: [&dyn Component; 8] = [
+        &vm::Vm,
+        &rapl::RAPL,
+        &rapl::POWERCAP,
+        &nvml::Nvml,
+        &stealtime::StealTime,
+        &io::Io::Process,
+        &net::Net,
+        &io::Io::Thread,
+    ];
     &ALL
+}
+
+fn unknown(component: &dyn Component, event: &str) -> Error {
+    let name = format!("{}:::{event}", component.name());
+    Error::new(
+        ErrorKind::UnknownEvent,
+        format!("no event is called {name:?}"),
+    )
 }
 
 /// The component that `name` belongs to and the rest of the name, or `None` for a perf event.

@@ -4,7 +4,7 @@ use vpapi_counters::energy::{Gpu, NvmlError, gpus};
 
 use super::{Component, ComponentEvent};
 use crate::meter::{Meter, Then, signed};
-use crate::{Error, ErrorKind, Reading, Result, Source};
+use crate::{Error, ErrorKind, Options, Reading, Result, Source};
 
 pub(super) struct Nvml;
 
@@ -78,7 +78,7 @@ impl Component for Nvml {
         Ok(available()?.into_iter().map(describe).collect())
     }
 
-    fn open(&self, events: &[&str]) -> Result<Box<dyn Meter>> {
+    fn open(&self, events: &[&str], _: &Options) -> Result<Box<dyn Meter>> {
         let available = available()?;
         let find = |name: &&str| {
             let event = available

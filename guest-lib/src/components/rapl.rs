@@ -11,7 +11,7 @@ use super::vm::Figures;
 use super::{Component, ComponentEvent};
 use crate::config::Config;
 use crate::meter::{Meter, signed};
-use crate::{Bounds, Error, ErrorKind, Reading, Result, Source};
+use crate::{Bounds, Error, ErrorKind, Options, Reading, Result, Source};
 
 /// The agent's figure for a VM's share.
 const SHARE: &str = "energy_uj";
@@ -134,7 +134,7 @@ impl Component for Energy {
         Ok(events)
     }
 
-    fn open(&self, events: &[&str]) -> Result<Box<dyn Meter>> {
+    fn open(&self, events: &[&str], _: &Options) -> Result<Box<dyn Meter>> {
         let zones = self.zones();
         if zones.is_empty() {
             let share = self.share(events.len())?;

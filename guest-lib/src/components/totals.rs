@@ -8,6 +8,11 @@ pub(crate) trait Gauge: Send {
     /// Where the totals come from.
     fn source(&self) -> Source;
 
+    /// Called at each start, by the thread that starts the set.
+    fn begin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives each total, and its bounds if it is not exact. It must not allocate.
     ///
     /// Returns the totals' epoch: those of two epochs cannot be subtracted from each other.
@@ -102,6 +107,7 @@ impl<G: Gauge> Meter for Totals<G> {
     }
 
     fn start(&mut self) -> Result<()> {
+        self.gauge.begin()?;
         self.epoch = self.gauge.totals(&mut self.now)?;
         self.restart();
         Ok(())

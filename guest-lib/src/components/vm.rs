@@ -6,7 +6,7 @@ use super::totals::{Gauge, Totals};
 use super::{Component, ComponentEvent};
 use crate::broker::{self, Link};
 use crate::meter::{Meter, signed};
-use crate::{Bounds, Error, ErrorKind, Reading, Result, Source};
+use crate::{Bounds, Error, ErrorKind, Options, Reading, Result, Source};
 
 pub(super) struct Vm;
 
@@ -30,7 +30,7 @@ impl Component for Vm {
             .collect())
     }
 
-    fn open(&self, events: &[&str]) -> Result<Box<dyn Meter>> {
+    fn open(&self, events: &[&str], _: &Options) -> Result<Box<dyn Meter>> {
         Ok(Box::new(Totals::new(
             Figures::select(events)?,
             events.len(),

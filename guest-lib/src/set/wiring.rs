@@ -95,7 +95,7 @@ impl Wiring {
         for events in wanted.chunk_by(|a, b| a.class == b.class) {
             let names: Vec<_> = events.iter().map(|event| event.name).collect();
             let part = match (events[0].component, events[0].class) {
-                (Some(component), _) => component_part(component, &names)?,
+                (Some(component), _) => component_part(component, &names, options)?,
                 (None, Class::Software) => {
                     let plan = plan(&names, options)?;
                     Part::planned(local::software(&plan, options)?, plan)
@@ -207,9 +207,9 @@ fn plan(names: &[&str], options: &Options) -> Result<Plan> {
     Ok(plan)
 }
 
-fn component_part(component: &dyn Component, names: &[&str]) -> Result<Part> {
+fn component_part(component: &dyn Component, names: &[&str], options: &Options) -> Result<Part> {
     Ok(Part {
-        meter: component.open(names)?,
+        meter: component.open(names, options)?,
         counters: names
             .iter()
             .map(|name| format!("{}:::{name}", component.name()))

@@ -1,0 +1,62 @@
+//! Reads one of the kernel's text files again and again, without allocating.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Lines {
+    file: File,
+    /// The bytes and calls of all reads so far, which the kernel counts as the reader's IO.
+    pub own: (u64, u64),
+}
+
+impl Lines {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| {
+            let kind = match error.kind() {
+                io::ErrorKind::PermissionDenied => ErrorKind::Forbidden,
+                _ => ErrorKind::Unavailable,
+            };
+            Error::new(kind, format!("cannot read {}: {error}", path.display()))
+        })?;
+        Ok(Self { file, own: (0, 0) })
+    }
+
+    /// Calls `each` with every line of the file as it is now.
+    pub fn each(&mut self, mut each: impl FnMut(&str)) -> Result<()> {
+        let (mut buffer, mut held, mut offset) = ([0; 2048], 0, 0);
+        loop {
+            let read = match self.file.read_at(&mut buffer[held..], offset) {
+                Ok(read) => read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(_) => return Err(gone()),
+            };
+            self.own = (self.own.0 + read as u64, self.own.1 + 1);
+            if read == 0 {
+                return Ok(());
+            }
+            let filled = held + read;
+            let whole = buffer[..filled]
+                .iter()
+                .rposition(|&byte| byte == b'\n')
+                .map_or(0, |at| at + 1);
+            let lines = buffer[..whole].split(|&byte| byte == b'\n');
+            lines
+                .filter_map(|line| str::from_utf8(line).ok())
+                .for_each(&mut each);
+            buffer.copy_within(whole..filled, 0);
+            (held, offset) = (filled - whole, offset + read as u64);
+        }
+    }
+}
+
+/// The error for a total that was there when its event was added.
+pub(super) fn gone() -> Error {
+    Error::new(
+        ErrorKind::Unavailable,
+        "the thread, CPU or interface that was counted is gone",
+    )
+}
