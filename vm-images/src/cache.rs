@@ -42,7 +42,7 @@ pub(crate) fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resul
 fn entry_in(root: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let done = root.join(name);
     if done.exists() {
-        // Marks it as used. A cache that we may only read still serves.
+        // Marks it as used. At worst, a failure gets it pruned and built again.
         let touched = File::open(&done).and_then(|dir| dir.set_modified(SystemTime::now()));
         touched.ok();
         return Ok(done);
