@@ -18,6 +18,8 @@ mod session;
 mod tenant;
 mod timeline;
 mod tracepoints;
+#[cfg(test)]
+mod traces;
 mod vm;
 mod wire;
 

@@ -1,0 +1,273 @@
+//! The bytes of protocol version 1, and what a decoder makes of other bytes.
+//!
+//! The golden frames are worked out from `docs/protocol.md`. They must never change.
+
+use std::fmt::Debug;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use vpapi_protocol::*;
+
+#[track_caller]
+fn pinned<M: Message + PartialEq + Debug>(message: M, tag: u16, body: &[u8]) {
+    let length = u32::try_from(6 + body.len()).unwrap();
+    let golden = [&length.to_le_bytes()[..], &tag.to_le_bytes(), body].concat();
+    let mut buffer = vec![0; MAX_FRAME];
+    let written = encode(&message, &mut buffer).unwrap();
+    assert_eq!(buffer[..written], golden);
+    assert_eq!(
+        Frame::parse(&golden).unwrap().unwrap().decode(),
+        Ok(message)
+    );
+}
+
+fn list<T, C: FromIterator<T>>(items: impl IntoIterator<Item = T>) -> C {
+    items.into_iter().collect()
+}
+
+#[test]
+fn handshake_frames_are_pinned() {
+    pinned(
+        Hello {
+            oldest: 1,
+            newest: 1,
+            capabilities: 3,
+        },
+        1,
+        &[1, 1, 3],
+    );
+    pinned(
+        Welcome {
+            version: 1,
+            capabilities: 3,
+            epoch: 0x1234,
+        },
+        0x8001,
+        &[1, 3, 251, 0x34, 0x12],
+    );
+    pinned(Ping, 2, &[]);
+    pinned(Pong, 0x8002, &[]);
+    pinned(
+        Refusal::new(RefusalKind::Forbidden, "no"),
+        0x8000,
+        b"\x06\x02no",
+    );
+}
+
+#[test]
+fn counting_frames_are_pinned() {
+    let selection = Selection {
+        events: list(["A".to_owned()]),
+        user: true,
+        kernel: false,
+        multiplex: true,
+    };
+    let layout = Layout {
+        counters: vec!["B".into()],
+        formulas: vec![vec![(-2, 0)]],
+    };
+    pinned(Check(selection.clone()), 3, b"\x01\x01A\x01\x00\x01");
+    pinned(layout.clone(), 0x8003, b"\x01\x01B\x01\x01\x03\x00");
+    pinned(
+        Open {
+            selection,
+            mark_table: 0x1_0000,
+        },
+        4,
+        b"\x01\x01A\x01\x00\x01\xfc\x00\x00\x01\x00",
+    );
+    let head = OpenedHead {
+        lane: 7,
+        marks_exit: true,
+        fingerprint: 9,
+        vcpus: 2,
+        known_cpus: list([0, 2]),
+    };
+    pinned(
+        Opened { head, layout },
+        0x8004,
+        b"\x07\x01\x09\x02\x01\x05\x01\x01B\x01\x01\x03\x00",
+    );
+
+    let span = |from, to| Span { cpu: 1, from, to };
+    let resolve = Resolve {
+        received: 10,
+        sent: 11,
+        marks: list([Mark {
+            tag: 3,
+            nudged: false,
+            cpu: Some(1),
+            before: 12,
+            after: 13,
+        }]),
+        spans: list([
+            span(Edge::Mark(3), Edge::Switch(20)),
+            span(Edge::Time(21), Edge::Ongoing(22)),
+            span(Edge::Carried, Edge::Mark(0)),
+        ]),
+        complete: true,
+        release: false,
+    };
+    let body = [
+        10, 11, 1, 3, 0, 1, 1, 12, 13, 3, 1, 0, 3, 1, 20, 1, 2, 21, 3, 22, 1, 4, 0, 0, 1, 0,
+    ];
+    pinned(resolve, 5, &body);
+    let tallies = list([Tally {
+        value: 1,
+        below: 2,
+        above: 3,
+        counted_ns: 4,
+        missed_ns: 5,
+    }]);
+    pinned(
+        Resolved {
+            tallies,
+            trouble: 6,
+            marks_found: 7,
+            detail_ms: 8,
+        },
+        0x8005,
+        &[1, 1, 2, 3, 4, 5, 6, 7, 8],
+    );
+    pinned(Nudge, 6, &[]);
+    pinned(ListEvents { skip: 5 }, 7, &[5]);
+    let event = NativeEvent {
+        name: "N".into(),
+        description: "D".into(),
+        masks: vec![("M".into(), "E".into())],
+    };
+    pinned(
+        EventPage(vec![event]),
+        0x8007,
+        b"\x01\x01N\x01D\x01\x01M\x01E",
+    );
+}
+
+#[test]
+fn figure_frames_are_pinned() {
+    let time = VcpuTime {
+        run_ns: 8,
+        steal_ns: 9,
+    };
+    pinned(Times { cpus: [1, 2] }, 8, &[1, 2]);
+    pinned(
+        VmTimes {
+            vcpus: 2,
+            all: time,
+            cpus: [None, Some(time)],
+        },
+        0x8008,
+        &[2, 8, 9, 0, 1, 8, 9],
+    );
+    pinned(ListFigures, 9, &[]);
+    let info = FigureInfo {
+        name: "n".into(),
+        description: "d".into(),
+        unit: String::new(),
+    };
+    pinned(FigureList(vec![info]), 0x8009, b"\x01\x01n\x01d\x00");
+    pinned(SelectFigures(list(["n".to_owned()])), 10, b"\x01\x01n");
+    pinned(FiguresSelected, 0x800a, &[]);
+    pinned(ReadFigures, 11, &[]);
+    pinned(
+        Figures(list([Figure {
+            value: 4,
+            estimate: true,
+        }])),
+        0x800b,
+        &[1, 4, 1],
+    );
+}
+
+#[test]
+fn old_and_new_peers_meet() {
+    let newer = Hello {
+        oldest: 1,
+        newest: 9,
+        capabilities: u64::MAX,
+    };
+    assert_eq!(
+        newer.answer(5),
+        Ok(Welcome {
+            version: 1,
+            capabilities: capability::ALL,
+            epoch: 5
+        })
+    );
+
+    let refusal = Hello { oldest: 2, ..newer }.answer(5).unwrap_err();
+    assert_eq!(refusal.kind, RefusalKind::Version);
+    assert!(refusal.cause.contains("upgrade the agent"), "{refusal}");
+
+    let with_more_fields = Frame::parse(&[11, 0, 0, 0, 1, 0, 1, 1, 3, 42, 43])
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        with_more_fields.decode(),
+        Ok(Hello {
+            oldest: 1,
+            newest: 1,
+            capabilities: 3
+        })
+    );
+    let later_kind = Frame::parse(b"\x09\0\0\0\0\x80\x63\x01x").unwrap().unwrap();
+    assert_eq!(
+        later_kind.decode(),
+        Ok(Refusal::new(RefusalKind::Failed, "x"))
+    );
+}
+
+#[test]
+fn sizes_are_checked_before_anything_is_read() {
+    assert_eq!(
+        Frame::parse(&[0, 0, 0, 1]).unwrap_err(),
+        CodecError::BadLength(1 << 24)
+    );
+    assert_eq!(
+        Frame::parse(&[5, 0, 0, 0]).unwrap_err(),
+        CodecError::BadLength(5)
+    );
+    assert!(Frame::parse(&[7, 0, 0, 0, 1, 0]).unwrap().is_none());
+    // One name, which claims to be 2^63 bytes long.
+    let huge = Frame::parse(&[16, 0, 0, 0, 10, 0, 1, 253, 0, 0, 0, 0, 0, 0, 0, 128])
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        huge.decode::<SelectFigures>(),
+        Err(CodecError::Malformed(10))
+    );
+    let long = SelectFigures(list(["x".repeat(MAX_FRAME)]));
+    assert_eq!(
+        encode(&long, &mut vec![0; 2 * MAX_FRAME]),
+        Err(CodecError::TooLarge)
+    );
+}
+
+/// Whatever decodes, encodes to something that decodes the same.
+fn survives<M: Message + PartialEq + Debug>(body: &[u8]) {
+    let mut bytes = [
+        &u32::try_from(6 + body.len()).unwrap().to_le_bytes()[..],
+        &M::TAG.to_le_bytes(),
+        body,
+    ]
+    .concat();
+    if let Ok(message) = Frame::parse(&bytes).unwrap().unwrap().decode::<M>() {
+        bytes.resize(MAX_FRAME, 0);
+        encode(&message, &mut bytes).unwrap();
+        assert_eq!(Frame::parse(&bytes).unwrap().unwrap().decode(), Ok(message));
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_bytes_decode_or_fail_cleanly(body in prop::collection::vec(prop_oneof![4 => 0..3u8, 1 => any::<u8>()], 0..64)) {
+        survives::<Open>(&body);
+        survives::<Opened>(&body);
+        survives::<Resolve>(&body);
+        survives::<Resolved>(&body);
+        survives::<EventPage>(&body);
+        survives::<Refusal>(&body);
+    }
+}

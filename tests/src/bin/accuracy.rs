@@ -1,0 +1,134 @@
+//! Holds brokered counts against their bounds in over 200 scenarios, and prints how wide those are.
+
+use anyhow::{Result, ensure};
+use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, table};
+
+/// Each size, as a power of ten, and how many seeds it gets with each neighbour.
+const SIZES: [(u32, u32); 6] = [(4, 10), (5, 10), (6, 12), (7, 14), (8, 4), (9, 1)];
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+/// The larger distance from the value to a bound, in percent of the truth.
+fn width(reading: &Measured) -> f64 {
+    100.0 * (reading.high - reading.value).max(reading.value - reading.low) as f64
+        / reading.truth as f64
+}
+
+fn main() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    let own_cost = Scenario::own_cost(&lab)?;
+    let mut rows = table(
+        &[
+            "size",
+            "neighbour",
+            "runs",
+            "exact",
+            "median bounds of the others",
+            "worst error",
+        ],
+        2,
+    );
+    let (mut runs, mut outside, mut large) = (0, 0, Vec::new());
+    for (power, seeds) in SIZES {
+        for neighbour in NEIGHBOURS {
+            eprintln!("10^{power} instructions beside {neighbour}");
+            let scenarios = (0..seeds).map(|seed| Scenario {
+                neighbour,
+                power,
+                seed: runs + seed,
+            });
+            let readings = scenarios
+                .map(|scenario| scenario.run(&lab, own_cost))
+                .collect::<Result<Vec<_>>>()?;
+            runs += seeds;
+            for reading in readings.iter().filter(|reading| !reading.holds_truth()) {
+                eprintln!("outside its bounds: {reading:?}");
+                outside += 1;
+            }
+            let widths: Vec<_> = readings
+                .iter()
+                .filter(|reading| !reading.is_exact())
+                .map(width)
+                .collect();
+            large.extend(widths.iter().filter(|_| power >= 7));
+            rows.add_row([
+                format!("10^{power}"),
+                neighbour.into(),
+                seeds.to_string(),
+                (readings.len() - widths.len()).to_string(),
+                if widths.is_empty() {
+                    String::new()
+                } else {
+                    format!("±{:.2}%", median(widths))
+                },
+                format!(
+                    "{:.3}%",
+                    readings
+                        .iter()
+                        .map(|reading| reading.error().abs())
+                        .fold(0.0, f64::max)
+                ),
+            ]);
+        }
+    }
+    println!("{rows}\n\nThe truth was outside the bounds in {outside} of {runs} scenarios.");
+    println!(
+        "Preempted regions of 10^7 or more have median bounds of ±{:.2}%.\n",
+        median(large)
+    );
+    multiplexing(&lab)?;
+    ensure!(outside == 0, "bounds did not hold");
+    Ok(())
+}
+
+/// What multiplexing twelve events costs, and how far it is off on steady and uneven work.
+fn multiplexing(lab: &Places) -> Result<()> {
+    const TWELVE: &str = "-m -e PAPI_TOT_INS,r1,r2,r3,r4,r5,PAPI_TOT_CYC,r6,r7,r9,ra,rb";
+    let mut rows = table(
+        &[
+            "12 events multiplexed",
+            "counted",
+            "error",
+            "with steal",
+            "with phases",
+            "slowdown",
+        ],
+        1,
+    );
+    for place in Place::COUNTING {
+        let run = |options: &str| lab.measure(place, &format!("count -n 1000000000 {options}"));
+        let (steady, uncounted) = (run(TWELVE)?, run("-e perf::TASK-CLOCK")?);
+        let stolen = lab
+            .host
+            .steal()
+            .map_err(Into::into)
+            .and_then(|_thief| run(TWELVE))?;
+        let phases =
+            |options: &str| lab.measure(place, &format!("count -n 150000000 -p {options}"));
+        let phased = Measured {
+            truth: phases("-e PAPI_TOT_INS")?[0].value,
+            ..phases(TWELVE)?.remove(0)
+        };
+        let slowdown = 100.0 * (steady[12].value as f64 / uncounted[1].value as f64 - 1.0);
+        let errors = [
+            steady[0].error(),
+            stolen[0].error(),
+            phased.error(),
+            slowdown,
+        ]
+        .map(|percent| format!("{percent:+.2}%"));
+        rows.add_row(
+            [
+                place.title().into(),
+                format!("{:.0}%", 100.0 * steady[0].share),
+            ]
+            .into_iter()
+            .chain(errors),
+        );
+    }
+    println!("{rows}");
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! One lab with all four places in it.
+
+use anyhow::Result;
+use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, Guest, GuestSpec, Host, Job, Machine};
+
+use crate::{Measured, host_spec};
+
+/// Where in the lab a program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// On the host.
+    Bare,
+    /// In a guest with a vPMU.
+    Vpmu,
+    /// In a guest with no PMU, which knows the agent's address.
+    Broker,
+    /// In the same guest, without that address.
+    Alone,
+}
+
+impl Place {
+    /// All of them.
+    pub const ALL: [Self; 4] = [Self::Bare, Self::Vpmu, Self::Broker, Self::Alone];
+    /// Those with hardware events.
+    pub const COUNTING: [Self; 3] = [Self::Bare, Self::Vpmu, Self::Broker];
+
+    /// The source that counts hardware events there.
+    pub fn source(self) -> &'static str {
+        match self {
+            Self::Bare => "pmu",
+            Self::Vpmu => "vpmu",
+            Self::Broker => "broker",
+            Self::Alone => "kernel",
+        }
+    }
+
+    /// What tables call it.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Bare => "bare metal",
+            Self::Vpmu => "VM with a vPMU",
+            Self::Broker => "VM with a broker",
+            Self::Alone => "VM alone",
+        }
+    }
+}
+
+/// An arm64 host with the agent running, and two guests.
+pub struct Places {
+    /// The agent.
+    pub agent: Job,
+    /// The guest with a vPMU.
+    pub vpmu: Guest,
+    /// The guest without, which has a disk and a tap.
+    pub plain: Guest,
+    /// The host.
+    pub host: Host,
+}
+
+impl Places {
+    /// Starts the lab with these programs of `tests/programs` in it.
+    pub fn boot(programs: &[&str]) -> Result<Self> {
+        let vpmu = GuestSpec {
+            name: "vpmu".into(),
+            cid: 4,
+            pmu: true,
+            ..GuestSpec::default()
+        };
+        let plain = GuestSpec {
+            pmu: false,
+            disk: true,
+            tap: true,
+            ..GuestSpec::default()
+        };
+        let (host, [vpmu, plain]) =
+            Host::boot_with(host_spec(Arch::Arm64, programs)?, [vpmu, plain])?;
+        Ok(Self {
+            agent: host.start_agent(AGENT_CONFIG)?,
+            vpmu,
+            plain,
+            host,
+        })
+    }
+
+    /// The machine of a place, and a command line for it, split at spaces.
+    pub fn at(&self, place: Place, line: &str) -> (&Machine, Cmd) {
+        match place {
+            Place::Bare => (&self.host, command(line)),
+            Place::Vpmu => (&self.vpmu, command(line)),
+            Place::Broker => (&self.plain, command(line).brokered()),
+            Place::Alone => (&self.plain, command(line)),
+        }
+    }
+
+    /// Runs a command line in a place, and returns its readings.
+    pub fn measure(&self, place: Place, line: &str) -> Result<Vec<Measured>> {
+        let (machine, cmd) = self.at(place, line);
+        Measured::all(machine, cmd)
+    }
+}
+
+/// A command line, split at spaces.
+pub fn command(line: &str) -> Cmd {
+    let mut words = line.split(' ');
+    Cmd::new(words.next().unwrap_or_default()).args(words)
+}

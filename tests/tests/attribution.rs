@@ -1,0 +1,209 @@
+//! Brokered counts hold on many vCPUs, beside other users of the PMU, and over long stretches.
+
+use anyhow::Result;
+use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host, Signal};
+use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, command, host_spec};
+
+const GAP_DISPLACED: u32 = 1;
+
+#[test]
+fn eight_threads_on_four_vcpus_under_steal_each_get_their_own_count() -> Result<()> {
+    let (host, [guest]) = Host::boot_with(
+        host_spec(Arch::Arm64, &["count"])?,
+        [GuestSpec {
+            vcpus: 4,
+            ..GuestSpec::default()
+        }],
+    )?;
+    let _neighbour = host.steal()?;
+    // Each agent has to learn the vCPUs anew: by mark instructions, and by their fallback.
+    for marks in ["on", "off"] {
+        let _agent = host.start_agent(AGENT_CONFIG)?;
+        let readings = Measured::all(
+            &guest,
+            command("count -n 20000000 -t 8")
+                .brokered()
+                .env("VPAPI_MARKS", marks),
+        )?;
+        let (times, counts): (Vec<_>, Vec<_>) =
+            readings.iter().partition(|reading| reading.name == "real");
+        assert_eq!(counts.len(), 8);
+        assert!(
+            times.iter().all(|real| real.error() > 100.0),
+            "every thread lost half its time: {times:?}"
+        );
+        for count in counts {
+            count.assert_within(0.5, "broker");
+            assert!(
+                count.low <= count.truth + 1000 && count.truth <= count.high && count.gap == 0,
+                "{count:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn processes_with_different_sets_share_the_hosts_counters() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    // Nine counters would not fit on the lab's PMU, and three distinct ones do.
+    let sets = [
+        "PAPI_TOT_INS,PAPI_TOT_CYC,r10",
+        "perf::CYCLES,perf::INSTRUCTIONS,r10",
+        "PAPI_TOT_INS,r10,perf::CYCLES",
+    ];
+    let jobs = sets.map(|events| {
+        lab.plain
+            .spawn(command(&format!("count -e {events} -n 100000000 -z 20")).brokered())
+    });
+    for job in jobs {
+        let output = job?.wait()?;
+        assert_eq!(output.status, 0, "{output:?}");
+        let reading = &Measured::parse(&output.stdout)?[0];
+        reading.assert_within(0.5, "broker");
+        assert_eq!(reading.share, 1.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_kernel_domain_agrees_with_a_vpmu() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    let [vpmu, broker] =
+        [Place::Vpmu, Place::Broker].map(|place| lab.measure(place, "count -n 30000000 -p -k"));
+    let vpmu = &vpmu?[0];
+    assert!(
+        vpmu.error() > 50.0,
+        "much of the work is in the kernel: {vpmu:?}"
+    );
+    Measured {
+        truth: vpmu.value,
+        ..broker?.remove(0)
+    }
+    .assert_within(1.0, "broker");
+    Ok(())
+}
+
+#[test]
+fn a_vpmu_stays_exact_while_the_agent_counts_the_same_vm() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    let undisturbed = lab.measure(Place::Vpmu, "count -n 100000000")?.remove(0);
+    let mut brokered = lab
+        .vpmu
+        .spawn(command("count -w").brokered().env("VPAPI_SOURCE", "broker"))?;
+    brokered.wait_for("started")?;
+    let beside = lab.measure(Place::Vpmu, "count -n 100000000")?.remove(0);
+    assert!(beside.is_exact() && beside.source == "vpmu");
+    assert_eq!(beside.value, undisturbed.value);
+    brokered.signal(Signal::USR1)?;
+    Measured::parse(&brokered.wait()?.stdout)?[0].assert_within(1.0, "broker");
+    Ok(())
+}
+
+#[test]
+fn a_reading_says_when_pinned_host_events_took_the_counters() -> Result<()> {
+    let lab = Places::boot(&["count", "take_pmu"])?;
+    for place in [Place::Broker, Place::Bare] {
+        let (machine, cmd) = lab.at(place, "count -w");
+        let mut counting = machine.spawn(cmd)?;
+        counting.wait_for("started")?;
+        lab.host.check(command("usleep 50000"))?;
+        let mut thief = lab.host.spawn(command("take_pmu"))?;
+        thief.wait_for("taken")?;
+        lab.host.check(command("usleep 50000"))?;
+        thief.kill()?;
+        counting.signal(Signal::USR1)?;
+        let reading = Measured::parse(&counting.wait()?.stdout)?.remove(0);
+        println!("{:+.2}% {reading:?}", reading.error());
+        assert!(
+            reading.gap == GAP_DISPLACED && reading.share < 0.9 && reading.is_estimate(),
+            "{reading:?}"
+        );
+        assert!(reading.holds_truth(), "{reading:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_user_who_may_not_use_perf_gets_an_exact_count_or_a_marked_estimate() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    lab.plain.sysctl("kernel.perf_event_paranoid", 3)?;
+    let run = |line| Measured::first(&lab.plain, command(line).brokered().unprivileged());
+
+    // Even an idle guest's kernel threads take the CPU now and then.
+    let idle = (0..5)
+        .map(|_| run("count -n 10000000"))
+        .collect::<Result<Vec<_>>>()?;
+    assert!(
+        idle.iter().filter(|reading| reading.is_exact()).count() >= 3,
+        "{idle:?}"
+    );
+    for reading in &idle {
+        assert!(reading.is_exact() != reading.is_estimate());
+        reading.assert_within(if reading.is_exact() { 0.01 } else { 5.0 }, "broker");
+    }
+
+    let shared = run("count -n 100000000 -N spin")?;
+    shared.assert_within(10.0, "broker");
+    assert!(shared.is_estimate() && shared.holds_truth(), "{shared:?}");
+    Ok(())
+}
+
+#[test]
+fn a_thread_that_goes_unread_for_ten_timelines_is_still_right() -> Result<()> {
+    const TIMELINE: u32 = 16_384;
+    let lab = Places::boot(&["count"])?;
+    let line = format!(
+        "count -n {} -x {} -N sleep",
+        10 * TIMELINE * 2000,
+        10 * TIMELINE
+    );
+    let reading = &lab.measure(Place::Broker, &line)?[0];
+    reading.assert_within(1.0, "broker");
+    assert_eq!(reading.gap, 0);
+    Ok(())
+}
+
+#[test]
+fn twelve_multiplexed_events_are_scaled_by_the_time_that_the_guest_ran() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    let events = "PAPI_TOT_INS,r1,r2,r3,r4,r5,PAPI_TOT_CYC,r6,r7,r9,ra,rb";
+    for stolen in [false, true] {
+        let _neighbour = stolen.then(|| lab.host.steal()).transpose()?;
+        for place in Place::COUNTING {
+            let readings = lab.measure(place, &format!("count -m -e {events} -n 300000000"))?;
+            assert!(
+                readings[..12]
+                    .iter()
+                    .all(|reading| reading.share < 1.0 && reading.is_estimate()),
+                "{readings:?}"
+            );
+            readings[0].assert_within(2.0, place.source());
+            readings[6].assert_within(2.0, place.source());
+            println!("real time {:+.2}%", readings[12].error());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_truth_lies_inside_the_bounds_beside_every_neighbour() -> Result<()> {
+    let lab = Places::boot(&["count"])?;
+    let own_cost = Scenario::own_cost(&lab)?;
+    for neighbour in NEIGHBOURS {
+        for (power, seed) in [(4, 0), (6, 1), (7, 2), (7, 3)] {
+            let reading = Scenario {
+                neighbour,
+                power,
+                seed,
+            }
+            .run(&lab, own_cost)?;
+            println!("{neighbour}: {:+.3}% {reading:?}", reading.error());
+            assert!(
+                reading.holds_truth() && reading.high < i64::MAX,
+                "{neighbour}: {reading:?}"
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! Virtual time leaves steal out. In the arm64 lab an instruction lasts a nanosecond.
+
+use anyhow::Result;
+use vpapi_tests::{Place, Places};
+
+#[test]
+fn virtual_time_leaves_out_steal_and_never_runs_backwards() -> Result<()> {
+    let lab = Places::boot(&["virtual_time"])?;
+    let _neighbour = lab.host.steal()?;
+    for (place, percent) in [(Place::Broker, 1.0), (Place::Alone, 3.0)] {
+        let readings = lab.measure(place, "virtual_time 1000000000 1")?;
+        let [virtual_time, stolen, real] = &readings[..] else {
+            panic!("{readings:?}")
+        };
+        assert!(
+            real.error() > 80.0,
+            "the neighbour takes half the time: {real:?}"
+        );
+        virtual_time.assert_within(percent, place.source());
+        stolen.assert_within(percent, place.source());
+
+        // The program fails if the clock falls between any two of these calls.
+        lab.measure(place, "virtual_time 500000000 500")?[0].assert_within(10.0, place.source());
+        lab.measure(place, "virtual_time 500000000 5000")?[0].assert_within(10.0, place.source());
+        lab.measure(place, "virtual_time 500000000 1 spin")?[0].assert_within(10.0, place.source());
+    }
+    Ok(())
+}
