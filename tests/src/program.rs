@@ -45,6 +45,8 @@ impl Program {
                 Target::Lab(arch) => arch.compiler(),
             });
             gcc.args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]);
+            // Otherwise the first call of each function counts the dynamic linker too.
+            gcc.arg("-Wl,-z,now");
             gcc.arg("-I").arg(stage.join("include")).arg(&source);
             gcc.args(&self.flags);
             gcc

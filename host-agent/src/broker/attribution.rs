@@ -51,8 +51,12 @@ impl Counter {
         if self.own.1 == 0.0 {
             return whole(count * ours / (ours + theirs));
         }
-        // What the thread's rate does not explain goes to the side that is less certain.
         let rate = self.own.0 / self.own.1;
+        // Often the others were kernel threads or idleness, and counted nothing.
+        if count <= rate * (ours + (ours / 10.0).min(INTERRUPT_TO_SWITCH_NS as f64)) {
+            return whole(count);
+        }
+        // What the thread's rate does not explain goes to the side that is less certain.
         let doubt = ours.powi(2) / (ours.powi(2) + (OWN_RATE_TRUST * theirs).powi(2));
         whole(rate * ours + doubt * (count - rate * (ours + theirs)))
     }
