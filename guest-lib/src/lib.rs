@@ -28,6 +28,7 @@ mod meter;
 mod options;
 mod reading;
 pub mod regions;
+mod rotation;
 mod set;
 mod sys;
 pub mod time;
@@ -39,7 +40,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use inventory::{EventInfo, hardware_counters, native_events, query};
 pub use options::{Options, Target};
 pub use reading::{Bounds, Gap, Quality, Reading, Source};
-pub use set::EventSet;
+pub use rotation::Rotation;
+pub use set::{Call, EventSet, OwnCost};
 pub use vpapi_counters::catalog::{Domain, NativeInfo};
 
 /// Closes what the library keeps open for the calling thread. It reopens it when needed.

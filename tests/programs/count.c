@@ -5,7 +5,8 @@
  *   -m        multiplex                       -o    leave out the library's own cost
  *   -x N      cause N exits along the way     -z N  sleep N times along the way
  *   -k        count in the kernel too         -w    print "started", and run until SIGUSR1
- *   -p        spend every other 3 ms in system calls; the truth is then not known */
+ *   -p        spend every other 3 ms in system calls; the truth is then not known
+ *   -i        the real time leaves out the start and the stop */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <time.h>
@@ -14,7 +15,7 @@
 
 static const char *events = "PAPI_TOT_INS";
 static long long length = 100000000, step, exits, sleeps;
-static int multiplex, own_cost, kernel, until_signal, phases;
+static int multiplex, own_cost, kernel, until_signal, phases, inside;
 static unsigned seed;
 static volatile sig_atomic_t signalled;
 static pthread_barrier_t ready;
@@ -62,11 +63,13 @@ static void *measure(void *factor) {
     pthread_barrier_wait(&ready);
     run_instructions(2 + seed * 2654435761u % 4000000 * 2);
 
-    long long cpu = now(CLOCK_THREAD_CPUTIME_ID), real = now(CLOCK_MONOTONIC);
-    if (step || exits || sleeps || phases || until_signal) {
+    long long cpu = now(CLOCK_THREAD_CPUTIME_ID), real = now(CLOCK_MONOTONIC), loop = 0;
+    if (step || exits || sleeps || phases || until_signal || inside) {
         MUST(PAPI_start(set));
         if (until_signal) fputs("started\n", stderr);
+        long long began = now(CLOCK_MONOTONIC);
         total = run_in_pieces(set, total);
+        loop = now(CLOCK_MONOTONIC) - began;
         MUST(PAPI_stop(set, values));
     } else {
         int started = PAPI_start(set);
@@ -79,14 +82,14 @@ static void *measure(void *factor) {
 
     /* A clock is compared with the kernel's own. */
     for (int i = 0; i < count; i++) print_event(names[i], strstr(names[i], "CLOCK") ? cpu : total, set, i);
-    print_reading("real", total, &(PAPIX_reading_t){.value = real, .source = PAPIX_SOURCE_KERNEL});
+    print_reading("real", total, &(PAPIX_reading_t){.value = inside ? loop : real, .source = PAPIX_SOURCE_KERNEL});
     return NULL;
 }
 
 int main(int argc, char **argv) {
     const char *neighbour = "none";
     long threads = 1;
-    for (int option; (option = getopt(argc, argv, "e:n:r:t:N:s:x:z:mokwp")) != -1;) switch (option) {
+    for (int option; (option = getopt(argc, argv, "e:n:r:t:N:s:x:z:mokwpi")) != -1;) switch (option) {
         case 'e': events = optarg; break;
         case 'n': length = atoll(optarg); break;
         case 'r': step = atoll(optarg); break;
@@ -100,6 +103,7 @@ int main(int argc, char **argv) {
         case 'k': kernel = 1; break;
         case 'w': until_signal = 1; break;
         case 'p': phases = 1; break;
+        case 'i': inside = 1; break;
         default: return 2;
     }
     signal(SIGUSR1, on_signal);

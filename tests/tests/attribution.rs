@@ -94,7 +94,8 @@ fn a_vpmu_stays_exact_while_the_agent_counts_the_same_vm() -> Result<()> {
     brokered.wait_for("started")?;
     let beside = lab.measure(Place::Vpmu, "count -n 100000000")?.remove(0);
     assert!(beside.is_exact() && beside.source == "vpmu");
-    assert_eq!(beside.value, undisturbed.value);
+    // An instruction that faults on a page of code is counted twice.
+    assert!((beside.value - undisturbed.value).abs() <= 5, "{beside:?} {undisturbed:?}");
     brokered.signal(Signal::USR1)?;
     Measured::parse(&brokered.wait()?.stdout)?[0].assert_within(1.0, "broker");
     Ok(())
@@ -158,9 +159,11 @@ fn a_thread_that_goes_unread_for_ten_timelines_is_still_right() -> Result<()> {
         10 * TIMELINE * 2000,
         10 * TIMELINE
     );
-    let reading = &lab.measure(Place::Broker, &line)?[0];
+    // The loop that causes the exits has instructions of its own, which bare metal counts.
+    let truth = lab.measure(Place::Bare, &line)?[0].value;
+    let reading = Measured { truth, ..lab.measure(Place::Broker, &line)?.remove(0) };
     reading.assert_within(1.0, "broker");
-    assert_eq!(reading.gap, 0);
+    assert!(reading.gap == 0 && reading.holds_truth(), "{reading:?}");
     Ok(())
 }
 
@@ -171,7 +174,7 @@ fn twelve_multiplexed_events_are_scaled_by_the_time_that_the_guest_ran() -> Resu
     for stolen in [false, true] {
         let _neighbour = stolen.then(|| lab.host.steal()).transpose()?;
         for place in Place::COUNTING {
-            let readings = lab.measure(place, &format!("count -m -e {events} -n 300000000"))?;
+            let readings = lab.measure(place, &format!("count -m -e {events} -n 300000000 -i"))?;
             assert!(
                 readings[..12]
                     .iter()
@@ -203,6 +206,18 @@ fn the_truth_lies_inside_the_bounds_beside_every_neighbour() -> Result<()> {
                 reading.holds_truth() && reading.high < i64::MAX,
                 "{neighbour}: {reading:?}"
             );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn groups_of_events_take_turns_across_the_repeats_of_a_region() -> Result<()> {
+    let lab = Places::boot(&["rotation"])?;
+    for place in Place::COUNTING {
+        for reading in lab.measure(place, "rotation PAPI_TOT_INS r1 r2 r3 r4 r5 r6 r7 r9 ra rb PAPI_TOT_CYC")? {
+            reading.assert_within(0.1, place.source());
+            assert!(reading.is_estimate() && reading.share == 0.5, "{reading:?}");
         }
     }
     Ok(())

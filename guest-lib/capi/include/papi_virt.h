@@ -66,6 +66,18 @@ int PAPIX_set_source(int set, int source);
 /* Makes a stopped set subtract the library's own instructions from its counts. */
 int PAPIX_leave_out_own_cost(int set, int on);
 
+/* More events than counters, for a region that repeats. The events are packed into groups that
+ * fit, and each repeat counts the next group. One thread at a time may use a rotation. */
+typedef struct PAPIX_rotation PAPIX_rotation_t;
+int PAPIX_rotation_create(PAPIX_rotation_t **rotation, const char *const *names, int count);
+/* Returns the number of groups: every event has a value after that many repeats. */
+int PAPIX_rotation_groups(PAPIX_rotation_t *rotation);
+int PAPIX_rotation_begin(PAPIX_rotation_t *rotation);
+int PAPIX_rotation_end(PAPIX_rotation_t *rotation);
+/* The total over all repeats of event number `index`, scaled from the repeats that counted it. */
+int PAPIX_rotation_reading(PAPIX_rotation_t *rotation, int index, PAPIX_reading_t *reading);
+int PAPIX_rotation_destroy(PAPIX_rotation_t *rotation);
+
 /* "pmu", "vpmu", "broker", "kernel" or "unknown". */
 const char *PAPIX_source_name(int source);
 /* Why the calling thread's last failed call failed, in words; "" if none has. The text holds

@@ -15,6 +15,9 @@ impl Blind {
     pub fn now() -> Self {
         // The virtual clock may ask the broker, which switches the thread out: it comes first.
         let virtual_ns = time::virtual_nsec();
+        // The kernel thread that delivered the broker's reply may have been preempted by this
+        // one. Unless it can finish now, it takes the CPU back at the next tick.
+        std::thread::sleep(std::time::Duration::from_micros(20));
         Self {
             virtual_ns,
             switches: thread::usage().switches,

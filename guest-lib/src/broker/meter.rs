@@ -16,7 +16,7 @@ use super::session::{Purpose, Session};
 use super::spans::Tracker;
 use super::watch::Watch;
 use crate::meter::{Meter, Then};
-use crate::sys::{fork, thread};
+use crate::sys::thread;
 use crate::{Error, ErrorKind, Gap, Options, Reading, Result, Source, Target};
 
 pub(super) struct BrokerMeter {
@@ -257,7 +257,7 @@ impl Meter for BrokerMeter {
         state.books.session.open(true).map_err(located)?;
         state
             .watches
-            .iter()
+            .iter_mut()
             .try_for_each(|watch| watch.set_enabled(true))
             .map_err(|error| Error::system("watch context switches", error))?;
         state.books.account.clear();
@@ -296,7 +296,7 @@ impl Meter for BrokerMeter {
             state.running = false;
             state
                 .watches
-                .iter()
+                .iter_mut()
                 .for_each(|watch| drop(watch.set_enabled(false)));
         } else if recovered.is_ok() {
             state.resume();
@@ -312,7 +312,7 @@ impl Meter for BrokerMeter {
             Ok(mut state) => state
                 .watches
                 .drain(..)
-                .for_each(|watch| fork::abandon_ring(watch.ring)),
+                .for_each(Watch::abandon),
             Err(_) => std::mem::forget(Arc::clone(&self.state)),
         }
     }

@@ -1,6 +1,7 @@
 //! Counting through the agent on this guest's host.
 
 mod account;
+mod bell;
 mod blind;
 mod collector;
 mod link;

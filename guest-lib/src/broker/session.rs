@@ -16,6 +16,9 @@ use crate::{Config, Error, ErrorKind, Result};
 /// Marks that are edges of spans take turns with the lower half of the tags, and those that
 /// only align clocks or show a CPU with the upper half.
 const TURNS: u8 = MARK_TAGS / 2;
+/// A round trip in which neither side had to wait for a CPU takes less than this.
+const QUICK_NS: u64 = 200_000;
+const ALIGN_TRIES: usize = 16;
 
 pub(super) struct Session {
     open: Open,
@@ -27,6 +30,8 @@ pub(super) struct Session {
     /// A request without spans, for marks that must arrive before them.
     aside: Box<Resolve>,
     received: u64,
+    /// Whether the latest round trip was quick.
+    was_quick: bool,
     lane: u16,
     vcpus: u32,
     known_cpus: CpuSet,
@@ -55,6 +60,7 @@ impl Session {
             request: Box::default(),
             aside: Box::default(),
             received: 0,
+            was_quick: false,
             lane: 0,
             vcpus: 0,
             known_cpus: CpuSet::default(),
@@ -99,6 +105,19 @@ impl Session {
             if !head.marks_exit {
                 self.mark(Purpose::Aside);
                 self.marks_exit = Some(self.send_marks()? > 0);
+            }
+        }
+        self.align()
+    }
+
+    /// Without mark instructions only round trips align the clocks, and each no better than
+    /// it was quick.
+    fn align(&mut self) -> Result<()> {
+        let tries = if self.marks_exit == Some(false) { ALIGN_TRIES } else { 0 };
+        for _ in 0..tries {
+            self.send_marks()?;
+            if self.was_quick {
+                break;
             }
         }
         Ok(())
@@ -148,9 +167,8 @@ impl Session {
         for index in 0..self.request.spans.len() {
             self.introduce(self.request.spans[index].cpu)?;
         }
-        if self.marks_exit == Some(false) && self.request.spans.len() > 1 {
-            // Without mark instructions, only a whole round trip aligns the clocks at this end.
-            self.send_marks()?;
+        if self.request.spans.len() > 1 || !self.was_quick {
+            self.align()?;
         }
         (self.request.complete, self.request.release) = (complete, release);
         let resolved = self.exchange()?;
@@ -210,6 +228,7 @@ impl Session {
         ));
         let resolved = link.and_then(|link| link.call(&*self.request, &mut self.buffer));
         self.received = clock::raw();
+        self.was_quick = self.received - self.request.sent < QUICK_NS;
         self.request.marks.clear();
         self.request.spans.clear();
         if resolved.is_err() {

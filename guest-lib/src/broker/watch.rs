@@ -7,6 +7,8 @@ use perf_event_open_sys::bindings as sys;
 use vpapi_counters::machine::Machine;
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead};
 
+use super::bell::Bell;
+use crate::sys::fork;
 use super::spans::{Switch, SwitchKind, Tracker};
 use crate::local::explain;
 use crate::{Error, ErrorKind, Options, Result, Target};
@@ -22,6 +24,7 @@ const RECORD_BYTES: usize = 64;
 pub(super) struct Watch {
     pub ring: Sampler,
     pub tracker: Tracker,
+    bell: Option<Bell>,
     bytes: usize,
     /// The kernel's next record of a loss is about one that is known already.
     reported: bool,
@@ -94,6 +97,7 @@ impl Watch {
             Ok(ring) => Ok(Self {
                 ring,
                 tracker: Tracker::since(0),
+ bell: Bell::new(builder),
                 bytes,
                 reported: false,
                 cpu,
@@ -107,7 +111,14 @@ impl Watch {
         self.cpu.is_some()
     }
 
-    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+    /// Frees it in the child of a `fork`.
+    pub fn abandon(self) {
+        fork::abandon_ring(self.ring);
+        self.bell.into_iter().for_each(Bell::abandon);
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
+        self.bell.iter_mut().for_each(|bell| bell.set_ringing(enabled));
         perf::set_enabled(&self.ring, enabled)
     }
 
@@ -124,7 +135,7 @@ impl Watch {
 
     /// Empties the ring into `each`. Returns whether records may have been lost.
     pub fn drain(&mut self, mut each: impl FnMut(&mut Tracker, Switch)) -> bool {
-        let (mut drained, mut lost) = (0, false);
+        let (mut drained, mut switches, mut lost) = (0, 0, false);
         while let Some(record) = self.ring.next_record() {
             let mut buffer = [0; RECORD_BYTES];
             let body = perf::record_body(&record, &mut buffer).unwrap_or_default();
@@ -147,9 +158,11 @@ impl Watch {
             let tail = &body[body.len().saturating_sub(16)..];
             if let (Some(time), Some(cpu)) = (perf::word(tail, 0), perf::word(tail, 1)) {
                 let cpu = u32::try_from(cpu & u64::from(u32::MAX)).unwrap_or_default();
+                switches += 1;
                 each(&mut self.tracker, Switch { time, cpu, kind });
             }
         }
+        self.bell.iter_mut().for_each(|bell| bell.heard(switches));
         // The kernel reports a loss only with the next record that fits, which may be long after.
         let full = drained + 2 * RECORD_BYTES >= self.bytes;
         let news = full || (lost && !self.reported);

@@ -6,7 +6,7 @@ mod wiring;
 
 use std::{fmt, mem};
 
-use self::own_cost::OwnCost;
+pub use self::own_cost::{Call, OwnCost};
 pub(crate) use self::wiring::{Part, Wiring};
 use crate::local::Direct;
 use crate::meter::Then;
@@ -46,19 +46,6 @@ enum Latest {
     Nowhere,
     Views,
     Slots,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Call {
-    Start,
-    Read,
-    Accumulate,
-    Reset,
-    Stop,
-}
-
-impl Call {
-    const COUNT: usize = 5;
 }
 
 impl EventSet {
@@ -169,15 +156,38 @@ impl EventSet {
         if !self.generation.is_current() {
             self.rewire(self.names(), self.options)?;
         }
-        if self.options.leave_out_own_cost && !self.calibrated {
-            let costs = OwnCost::measure(self)?;
-            self.events
-                .iter_mut()
-                .zip(costs)
-                .for_each(|(event, cost)| event.cost = cost);
-            self.calibrated = true;
+        if self.lacks_own_costs() {
+            self.calibrate()?;
         }
         self.begin()
+    }
+
+    /// Whether the next start would measure the library's own cost.
+    pub fn lacks_own_costs(&self) -> bool {
+        self.options.leave_out_own_cost && !self.calibrated
+    }
+
+    /// Sets what is left out for each event, until the events or options change. Events past
+    /// the end of `costs` get none.
+    pub fn set_own_costs(&mut self, costs: &[OwnCost]) {
+        for (index, event) in self.events.iter_mut().enumerate() {
+            event.cost = costs.get(index).copied().unwrap_or_default();
+        }
+        self.calibrated = true;
+    }
+
+    #[cold]
+    fn calibrate(&mut self) -> Result<()> {
+        self.set_own_costs(&[]);
+        let costs = OwnCost::measure(self.len(), #[inline(always)] |call, values| match call {
+            Call::Start => self.begin(),
+            Call::Read => self.read_values(values),
+            Call::Accumulate => self.accumulate(values),
+            Call::Reset => self.reset(),
+            Call::Stop => self.stop(values),
+        });
+        self.calibrated = false;
+        costs.map(|costs| self.set_own_costs(&costs))
     }
 
     /// Each event's count so far, with its source and quality.

@@ -11,6 +11,8 @@ use super::timeline::{CAPACITY, Run, Timeline};
 /// A switch this soon after an entry was most likely caused by the interrupt behind the exit,
 /// so that no user code ran in between. This moves the estimate, never the bounds.
 const INTERRUPT_TO_SWITCH_NS: u64 = 30_000;
+/// Likewise for a switch this close to an exit: guests ring a bell at each switch if they can.
+const SWITCH_TO_EXIT_NS: u64 = 5_000;
 /// How much better the thread's own recent rate predicts its part of a run than the others'.
 const OWN_RATE_TRUST: f64 = 10.0;
 /// The stretch of the past that the thread's own rate is taken from.
@@ -157,13 +159,12 @@ impl<'a> Attribution<'a> {
             }
             let low = cell.count - counter.most(cell.count, length - surely);
             let high = counter.most(cell.count, possibly).max(low);
-            let value = counter
-                .likely(cell.count, likely, length - likely)
-                .clamp(low, high);
+            let part = |ns: u64| whole(ns as f64 * likely as f64 / length as f64);
+            let ours = part(run.guest_ns);
+            let value = counter.likely(cell.count, ours, run.guest_ns - ours).clamp(low, high);
             tally.value += value;
             tally.below += value - low;
             tally.above += high - value;
-            let part = |ns: u64| whole(ns as f64 * likely as f64 / length as f64);
             tally.counted_ns += part(cell.counted_ns);
             tally.missed_ns += part(missed_ns).max(missed_ns.min(1));
         }
@@ -188,15 +189,20 @@ impl<'a> Attribution<'a> {
     }
 }
 
-/// Moves the best guess for a switch back to the entry that it closely follows.
-pub fn snap_to_entry(timeline: &Timeline, switch: Moment) -> Moment {
-    match timeline.runs().get(timeline.first_ending_after(switch.at)) {
-        Some(run) if switch.at.saturating_sub(run.start) <= INTERRUPT_TO_SWITCH_NS => Moment {
-            at: run.start.min(switch.at),
-            ..switch
-        },
-        _ => switch,
-    }
+/// Moves the best guess for a switch to the exit that it caused, or to the entry after the
+/// exit that caused it.
+pub fn snap_switch(timeline: &Timeline, switch: Moment, by_interrupt: bool) -> Moment {
+    let run = timeline.runs().get(timeline.first_ending_after(switch.at));
+    let Some(run) = run.filter(|run| !run.is_merged() && run.start < switch.at) else { return switch };
+    let (since_entry, until_exit) = (switch.at - run.start, run.end - switch.at);
+    let at = if until_exit <= SWITCH_TO_EXIT_NS.min(since_entry) {
+        run.end
+    } else if since_entry <= if by_interrupt { INTERRUPT_TO_SWITCH_NS } else { SWITCH_TO_EXIT_NS } {
+        run.start
+    } else {
+        switch.at
+    };
+    Moment { at, ..switch }
 }
 
 /// Moves the best guess for a moment that is known to be an exit to the nearest one.

@@ -221,9 +221,10 @@ impl Lane {
         let moment = |edge| match edge {
             Edge::Mark(tag) => *self.marks.get(usize::from(tag))?,
             Edge::Switch(time) => {
-                Some(attribution::snap_to_entry(timeline, self.clock.place(time)))
+                Some(attribution::snap_switch(timeline, self.clock.place(time), true))
             }
-            Edge::Time(time) | Edge::Ongoing(time) => Some(self.clock.place(time)),
+            Edge::Time(time) => Some(attribution::snap_switch(timeline, self.clock.place(time), false)),
+            Edge::Ongoing(time) => Some(self.clock.place(time)),
             Edge::Carried => self.carried.get(&span.cpu).copied(),
         };
         let (from, to) = (moment(span.from)?.not_before(self.opened), moment(span.to)?);

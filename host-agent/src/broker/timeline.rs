@@ -30,6 +30,10 @@ impl Run {
         self.cells.get(slot).copied().unwrap_or_default()
     }
 
+    pub fn is_merged(&self) -> bool {
+        self.guest_ns != self.end - self.start
+    }
+
     fn cell_mut(&mut self, slot: usize) -> &mut Cell {
         if self.cells.len() <= slot {
             self.cells.resize(slot + 1, Cell::default());
@@ -110,7 +114,7 @@ impl Timeline {
     pub fn credit(&mut self, entered: u64, slot: usize, count: u64) {
         let index = self.first_ending_after(entered);
         if let Some(run) = self.runs.get_mut(index) {
-            let whole = (run.guest_ns == run.end - run.start).then_some(run.guest_ns);
+            let whole = (!run.is_merged()).then_some(run.guest_ns);
             let cell = run.cell_mut(slot);
             cell.count = cell.count.saturating_add(count);
             cell.counted_ns = whole.unwrap_or(cell.counted_ns);

@@ -99,7 +99,7 @@ fn multiplexing(lab: &Places) -> Result<()> {
         1,
     );
     for place in Place::COUNTING {
-        let run = |options: &str| lab.measure(place, &format!("count -n 1000000000 {options}"));
+        let run = |options: &str| lab.measure(place, &format!("count -n 1000000000 -i {options}"));
         let (steady, uncounted) = (run(TWELVE)?, run("-e perf::TASK-CLOCK")?);
         let stolen = lab
             .host
