@@ -3,6 +3,7 @@
 mod agent;
 mod human;
 mod top;
+mod validate;
 mod vms;
 
 use std::{io, process::ExitCode};
@@ -15,6 +16,8 @@ use clap::Parser;
 enum Command {
     /// Watch this host's VMs, down to their vCPUs
     Top(top::Arguments),
+    /// Check this machine's counts against code of known length
+    Validate(validate::Arguments),
     /// List this host's VMs, with their totals
     Vms(vms::Arguments),
 }
@@ -22,6 +25,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Top(arguments) => top::run(&arguments),
+        Command::Validate(arguments) => validate::run(&arguments),
         Command::Vms(arguments) => vms::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -184,15 +184,25 @@ impl Reading {
     #[must_use]
     pub fn plus(&self, other: &Self) -> Self {
         let (ours, theirs) = (self.bounds(), other.bounds());
-        let high = ours.high.zip(theirs.high).map(|(ours, theirs)| ours.saturating_add(theirs));
+        let high = ours
+            .high
+            .zip(theirs.high)
+            .map(|(ours, theirs)| ours.saturating_add(theirs));
         let bounded = self.quality.bounds.or(other.quality.bounds);
         let quality = Quality {
-            bounds: bounded.map(|_| Bounds { low: ours.low.saturating_add(theirs.low), high }),
+            bounds: bounded.map(|_| Bounds {
+                low: ours.low.saturating_add(theirs.low),
+                high,
+            }),
             share: self.quality.share.min(other.quality.share),
             estimate: self.quality.estimate || other.quality.estimate,
             gap: self.quality.gap.or(other.quality.gap),
         };
-        Self { value: self.value.saturating_add(other.value), source: self.source, quality }
+        Self {
+            value: self.value.saturating_add(other.value),
+            source: self.source,
+            quality,
+        }
     }
 
     /// The reading with `shift` added. Leaving something out never takes it below zero.

@@ -34,19 +34,34 @@ impl Rotation {
     pub fn new(events: &[&str], options: Options) -> Result<Self> {
         let mut groups: Vec<(EventSet, Vec<usize>)> = Vec::new();
         for (place, event) in events.iter().enumerate() {
-            match groups.iter_mut().position(|(set, _)| set.add(event).is_ok()) {
+            match groups
+                .iter_mut()
+                .position(|(set, _)| set.add(event).is_ok())
+            {
                 Some(group) => groups[group].1.push(place),
                 None => {
-                    let mut set = EventSet::with_options(Options { multiplex: false, ..options });
+                    let mut set = EventSet::with_options(Options {
+                        multiplex: false,
+                        ..options
+                    });
                     set.add(event)?;
                     groups.push((set, vec![place]));
                 }
             }
         }
         if groups.is_empty() {
-            return Err(Error::new(ErrorKind::Invalid, "a rotation needs at least one event"));
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "a rotation needs at least one event",
+            ));
         }
-        Ok(Self { groups, sums: vec![None; events.len()], values: vec![0; events.len()], repeats: 0, turn: 0 })
+        Ok(Self {
+            groups,
+            sums: vec![None; events.len()],
+            values: vec![0; events.len()],
+            repeats: 0,
+            turn: 0,
+        })
     }
 
     /// The number of groups: every event has a value after that many repeats.
@@ -63,13 +78,18 @@ impl Rotation {
     pub fn end(&mut self) -> Result<()> {
         let (set, places) = &mut self.groups[self.turn];
         let outcome = set.stop(&mut self.values);
-        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotRunning) {
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::NotRunning)
+        {
             return outcome;
         }
         for (index, &place) in places.iter().enumerate() {
             if let Some(reading) = set.reading(index) {
                 let sum = &mut self.sums[place];
-                *sum = Some(sum.map_or((reading, 1), |(sum, repeats)| (sum.plus(&reading), repeats + 1)));
+                *sum = Some(sum.map_or((reading, 1), |(sum, repeats)| {
+                    (sum.plus(&reading), repeats + 1)
+                }));
             }
         }
         self.repeats += 1;
@@ -79,13 +99,23 @@ impl Rotation {
 
     /// The total over all repeats of the event at `index`, scaled from those that counted it.
     pub fn reading(&self, index: usize) -> Result<Reading> {
-        let sum = self.sums.get(index).ok_or(Error::new(ErrorKind::Invalid, "the rotation has no event at that index"))?;
-        let (mut reading, counted) = sum.ok_or(Error::new(ErrorKind::NotCounted, "the event's group has not had its turn yet"))?;
+        let sum = self.sums.get(index).ok_or(Error::new(
+            ErrorKind::Invalid,
+            "the rotation has no event at that index",
+        ))?;
+        let (mut reading, counted) = sum.ok_or(Error::new(
+            ErrorKind::NotCounted,
+            "the event's group has not had its turn yet",
+        ))?;
         if counted < self.repeats {
-            reading.quality.bounds = Some(Bounds { low: reading.bounds().low, high: None });
+            reading.quality.bounds = Some(Bounds {
+                low: reading.bounds().low,
+                high: None,
+            });
             reading.quality.share *= counted as f64 / self.repeats as f64;
             reading.quality.estimate = true;
-            reading.value = signed(i128::from(reading.value) * i128::from(self.repeats) / i128::from(counted));
+            reading.value =
+                signed(i128::from(reading.value) * i128::from(self.repeats) / i128::from(counted));
         }
         Ok(reading)
     }

@@ -95,7 +95,10 @@ fn a_vpmu_stays_exact_while_the_agent_counts_the_same_vm() -> Result<()> {
     let beside = lab.measure(Place::Vpmu, "count -n 100000000")?.remove(0);
     assert!(beside.is_exact() && beside.source == "vpmu");
     // An instruction that faults on a page of code is counted twice.
-    assert!((beside.value - undisturbed.value).abs() <= 5, "{beside:?} {undisturbed:?}");
+    assert!(
+        (beside.value - undisturbed.value).abs() <= 5,
+        "{beside:?} {undisturbed:?}"
+    );
     brokered.signal(Signal::USR1)?;
     Measured::parse(&brokered.wait()?.stdout)?[0].assert_within(1.0, "broker");
     Ok(())
@@ -161,7 +164,10 @@ fn a_thread_that_goes_unread_for_ten_timelines_is_still_right() -> Result<()> {
     );
     // The loop that causes the exits has instructions of its own, which bare metal counts.
     let truth = lab.measure(Place::Bare, &line)?[0].value;
-    let reading = Measured { truth, ..lab.measure(Place::Broker, &line)?.remove(0) };
+    let reading = Measured {
+        truth,
+        ..lab.measure(Place::Broker, &line)?.remove(0)
+    };
     reading.assert_within(1.0, "broker");
     assert!(reading.gap == 0 && reading.holds_truth(), "{reading:?}");
     Ok(())
@@ -215,7 +221,10 @@ fn the_truth_lies_inside_the_bounds_beside_every_neighbour() -> Result<()> {
 fn groups_of_events_take_turns_across_the_repeats_of_a_region() -> Result<()> {
     let lab = Places::boot(&["rotation"])?;
     for place in Place::COUNTING {
-        for reading in lab.measure(place, "rotation PAPI_TOT_INS r1 r2 r3 r4 r5 r6 r7 r9 ra rb PAPI_TOT_CYC")? {
+        for reading in lab.measure(
+            place,
+            "rotation PAPI_TOT_INS r1 r2 r3 r4 r5 r6 r7 r9 ra rb PAPI_TOT_CYC",
+        )? {
             reading.assert_within(0.1, place.source());
             assert!(reading.is_estimate() && reading.share == 0.5, "{reading:?}");
         }

@@ -16,12 +16,22 @@ fn instructions_pass_and_what_the_lab_cannot_count_does_not() -> Result<()> {
         assert_eq!(branches["verdict"], "unavailable");
         if place == Place::Alone {
             assert_eq!(output.status, 1);
-            assert!(instructions["cause"].as_str().is_some_and(|cause| cause.contains("no PMU")));
+            assert!(
+                instructions["cause"]
+                    .as_str()
+                    .is_some_and(|cause| cause.contains("no PMU"))
+            );
         } else {
-            assert_eq!((output.status, instructions["source"].as_str()), (0, Some(place.source())));
+            assert_eq!(
+                (output.status, instructions["source"].as_str()),
+                (0, Some(place.source()))
+            );
             assert!(instructions["verdict"] == "exact" || instructions["verdict"] == "good");
             // The emulator counts an instruction that faults, and then counts it again.
-            assert_eq!(instructions["per_page_fault"].as_f64().map(f64::round), Some(1.0));
+            assert_eq!(
+                instructions["per_page_fault"].as_f64().map(f64::round),
+                Some(1.0)
+            );
         }
     }
     Ok(())

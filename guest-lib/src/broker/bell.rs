@@ -29,8 +29,17 @@ impl Bell {
     /// A silent bell for the switches that `builder` records. Without one, bounds are wider.
     pub fn new(mut builder: Builder<'_>) -> Option<Self> {
         let event = builder.wakeup_watermark(1).build().ok()?;
-        let ring = MmapOptions::new().len(2 * rustix::param::page_size()).map_raw_read_only(event.as_raw_fd()).ok()?;
-        Some(Self { event, ring, ringing: false, since: clock::raw(), switches: 0 })
+        let ring = MmapOptions::new()
+            .len(2 * rustix::param::page_size())
+            .map_raw_read_only(event.as_raw_fd())
+            .ok()?;
+        Some(Self {
+            event,
+            ring,
+            ringing: false,
+            since: clock::raw(),
+            switches: 0,
+        })
     }
 
     pub fn set_ringing(&mut self, ringing: bool) {

@@ -309,10 +309,7 @@ impl Meter for BrokerMeter {
     fn abandon(self: Box<Self>) {
         // The collector may have held the lock at the fork. Then the state is left as it is.
         match self.state.try_lock() {
-            Ok(mut state) => state
-                .watches
-                .drain(..)
-                .for_each(Watch::abandon),
+            Ok(mut state) => state.watches.drain(..).for_each(Watch::abandon),
             Err(_) => std::mem::forget(Arc::clone(&self.state)),
         }
     }

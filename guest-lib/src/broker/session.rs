@@ -113,7 +113,11 @@ impl Session {
     /// Without mark instructions only round trips align the clocks, and each no better than
     /// it was quick.
     fn align(&mut self) -> Result<()> {
-        let tries = if self.marks_exit == Some(false) { ALIGN_TRIES } else { 0 };
+        let tries = if self.marks_exit == Some(false) {
+            ALIGN_TRIES
+        } else {
+            0
+        };
         for _ in 0..tries {
             self.send_marks()?;
             if self.was_quick {

@@ -8,9 +8,9 @@ use vpapi_counters::machine::Machine;
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead};
 
 use super::bell::Bell;
-use crate::sys::fork;
 use super::spans::{Switch, SwitchKind, Tracker};
 use crate::local::explain;
+use crate::sys::fork;
 use crate::{Error, ErrorKind, Options, Result, Target};
 
 /// Room for 5,400 switches. The collector is woken at a quarter of it.
@@ -97,7 +97,7 @@ impl Watch {
             Ok(ring) => Ok(Self {
                 ring,
                 tracker: Tracker::since(0),
- bell: Bell::new(builder),
+                bell: Bell::new(builder),
                 bytes,
                 reported: false,
                 cpu,
@@ -118,7 +118,9 @@ impl Watch {
     }
 
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
-        self.bell.iter_mut().for_each(|bell| bell.set_ringing(enabled));
+        self.bell
+            .iter_mut()
+            .for_each(|bell| bell.set_ringing(enabled));
         perf::set_enabled(&self.ring, enabled)
     }
 

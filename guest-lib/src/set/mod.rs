@@ -168,26 +168,33 @@ impl EventSet {
     }
 
     /// Sets what is left out for each event, until the events or options change. Events past
-    /// the end of `costs` get none.
-    pub fn set_own_costs(&mut self, costs: &[OwnCost]) {
+    /// the end of `costs` get none. With `None`, the next start measures them.
+    pub fn set_own_costs(&mut self, costs: Option<&[OwnCost]>) {
         for (index, event) in self.events.iter_mut().enumerate() {
-            event.cost = costs.get(index).copied().unwrap_or_default();
+            event.cost = costs
+                .and_then(|costs| costs.get(index))
+                .copied()
+                .unwrap_or_default();
         }
-        self.calibrated = true;
+        self.calibrated = costs.is_some();
     }
 
     #[cold]
     fn calibrate(&mut self) -> Result<()> {
-        self.set_own_costs(&[]);
-        let costs = OwnCost::measure(self.len(), #[inline(always)] |call, values| match call {
-            Call::Start => self.begin(),
-            Call::Read => self.read_values(values),
-            Call::Accumulate => self.accumulate(values),
-            Call::Reset => self.reset(),
-            Call::Stop => self.stop(values),
-        });
-        self.calibrated = false;
-        costs.map(|costs| self.set_own_costs(&costs))
+        self.set_own_costs(Some(&[]));
+        let costs = OwnCost::measure(
+            self.len(),
+            #[inline(always)]
+            |call, values| match call {
+                Call::Start => self.begin(),
+                Call::Read => self.read_values(values),
+                Call::Accumulate => self.accumulate(values),
+                Call::Reset => self.reset(),
+                Call::Stop => self.stop(values),
+            },
+        );
+        self.set_own_costs(costs.as_deref().ok());
+        costs.map(drop)
     }
 
     /// Each event's count so far, with its source and quality.

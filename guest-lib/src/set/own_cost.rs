@@ -39,17 +39,34 @@ impl OwnCost {
     ///
     /// Only a cost that repeats exactly is believed. That of instructions and branches does;
     /// that of cycles or misses does not on real hardware, and stays in the readings.
-    pub fn measure<E>(events: usize, mut call: impl FnMut(Call, &mut [i64]) -> Result<(), E>) -> Result<Vec<Self>, E> {
-        let rounds = (0..ROUNDS).map(|_| Self::round(events, &mut call)).collect::<Result<Vec<_>, E>>()?;
+    pub fn measure<E>(
+        events: usize,
+        mut call: impl FnMut(Call, &mut [i64]) -> Result<(), E>,
+    ) -> Result<Vec<Self>, E> {
+        let rounds = (0..ROUNDS)
+            .map(|_| Self::round(events, &mut call))
+            .collect::<Result<Vec<_>, E>>()?;
         let costs = (0..events).map(|event| {
             let seen = || rounds.iter().map(|round| round[event]);
-            seen().find(|cost| seen().filter(|other| other == cost).count() > 1).unwrap_or_default()
+            seen()
+                .find(|cost| seen().filter(|other| other == cost).count() > 1)
+                .unwrap_or_default()
         });
         Ok(costs.collect())
     }
 
-    fn round<E>(events: usize, call: &mut impl FnMut(Call, &mut [i64]) -> Result<(), E>) -> Result<Vec<Self>, E> {
-        let [mut started, mut again, mut summed, mut zeroed, mut reset, mut stopped] = [(); 6].map(|()| vec![0; events]);
+    fn round<E>(
+        events: usize,
+        call: &mut impl FnMut(Call, &mut [i64]) -> Result<(), E>,
+    ) -> Result<Vec<Self>, E> {
+        let [
+            mut started,
+            mut again,
+            mut summed,
+            mut zeroed,
+            mut reset,
+            mut stopped,
+        ] = [(); 6].map(|()| vec![0; events]);
         call(Call::Start, &mut [])?;
         let outcome = (|| {
             call(Call::Read, &mut started)?;

@@ -161,7 +161,9 @@ impl<'a> Attribution<'a> {
             let high = counter.most(cell.count, possibly).max(low);
             let part = |ns: u64| whole(ns as f64 * likely as f64 / length as f64);
             let ours = part(run.guest_ns);
-            let value = counter.likely(cell.count, ours, run.guest_ns - ours).clamp(low, high);
+            let value = counter
+                .likely(cell.count, ours, run.guest_ns - ours)
+                .clamp(low, high);
             tally.value += value;
             tally.below += value - low;
             tally.above += high - value;
@@ -193,11 +195,19 @@ impl<'a> Attribution<'a> {
 /// exit that caused it.
 pub fn snap_switch(timeline: &Timeline, switch: Moment, by_interrupt: bool) -> Moment {
     let run = timeline.runs().get(timeline.first_ending_after(switch.at));
-    let Some(run) = run.filter(|run| !run.is_merged() && run.start < switch.at) else { return switch };
+    let Some(run) = run.filter(|run| !run.is_merged() && run.start < switch.at) else {
+        return switch;
+    };
     let (since_entry, until_exit) = (switch.at - run.start, run.end - switch.at);
     let at = if until_exit <= SWITCH_TO_EXIT_NS.min(since_entry) {
         run.end
-    } else if since_entry <= if by_interrupt { INTERRUPT_TO_SWITCH_NS } else { SWITCH_TO_EXIT_NS } {
+    } else if since_entry
+        <= if by_interrupt {
+            INTERRUPT_TO_SWITCH_NS
+        } else {
+            SWITCH_TO_EXIT_NS
+        }
+    {
         run.start
     } else {
         switch.at

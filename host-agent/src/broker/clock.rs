@@ -49,8 +49,14 @@ impl Limits {
     fn push(&mut self, time: u64, limit: i128) {
         if self.0.is_full() {
             // Of the two that are closest in time, the looser one adds least.
-            let next = (1..KEPT).min_by_key(|&next| self.0[next].0.abs_diff(self.0[next - 1].0)).unwrap_or(1);
-            self.0.remove(if self.0[next].1 > self.0[next - 1].1 { next } else { next - 1 });
+            let next = (1..KEPT)
+                .min_by_key(|&next| self.0[next].0.abs_diff(self.0[next - 1].0))
+                .unwrap_or(1);
+            self.0.remove(if self.0[next].1 > self.0[next - 1].1 {
+                next
+            } else {
+                next - 1
+            });
         }
         self.0.push((time, limit + GRAIN_NS));
     }

@@ -220,10 +220,16 @@ impl Lane {
     fn place(&mut self, span: &Span, timeline: &Timeline) -> Option<(Moment, Moment)> {
         let moment = |edge| match edge {
             Edge::Mark(tag) => *self.marks.get(usize::from(tag))?,
-            Edge::Switch(time) => {
-                Some(attribution::snap_switch(timeline, self.clock.place(time), true))
-            }
-            Edge::Time(time) => Some(attribution::snap_switch(timeline, self.clock.place(time), false)),
+            Edge::Switch(time) => Some(attribution::snap_switch(
+                timeline,
+                self.clock.place(time),
+                true,
+            )),
+            Edge::Time(time) => Some(attribution::snap_switch(
+                timeline,
+                self.clock.place(time),
+                false,
+            )),
             Edge::Ongoing(time) => Some(self.clock.place(time)),
             Edge::Carried => self.carried.get(&span.cpu).copied(),
         };

@@ -36,6 +36,11 @@ impl<'a, T> From<&'a mut T> for Pointer<'a, T> {
 impl<'a, T> Pointer<'a, T> {
     pub const NULL: Self = Self(std::ptr::null_mut(), PhantomData);
 
+    /// The start of an array of ours, for calling an exported function.
+    pub fn array(elements: &'a mut [T]) -> Self {
+        Self(elements.as_mut_ptr(), PhantomData)
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }

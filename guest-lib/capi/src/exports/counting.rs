@@ -8,7 +8,10 @@ use crate::timers;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_start(handle: c_int) -> c_int {
-    guard(|| sets::start(handle))
+    guard(|| {
+        super::own_cost::measure_if_wanted(handle)?;
+        sets::start(handle)
+    })
 }
 
 #[unsafe(no_mangle)]

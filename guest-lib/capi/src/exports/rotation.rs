@@ -13,13 +13,23 @@ fn borrowed(rotation: Option<&mut Rotation>) -> Outcome<&mut Rotation> {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn PAPIX_rotation_create(out: Pointer<*mut Rotation>, names: Pointer<Str>, count: c_int) -> c_int {
+pub extern "C" fn PAPIX_rotation_create(
+    out: Pointer<*mut Rotation>,
+    names: Pointer<Str>,
+    count: c_int,
+) -> c_int {
     guard(|| {
         let out = out.required()?;
         let names = names.slice(usize::try_from(count).unwrap_or(0))?;
-        let names = names.iter().map(|name| name.text()).collect::<Outcome<Vec<_>>>()?;
+        let names = names
+            .iter()
+            .map(|name| name.text())
+            .collect::<Outcome<Vec<_>>>()?;
         let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
-        out.write(Box::into_raw(Box::new(Rotation::new(&names, Options::default())?)))
+        out.write(Box::into_raw(Box::new(Rotation::new(
+            &names,
+            Options::default(),
+        )?)))
     })
 }
 
@@ -39,7 +49,11 @@ pub extern "C" fn PAPIX_rotation_end(rotation: Option<&mut Rotation>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn PAPIX_rotation_reading(rotation: Option<&mut Rotation>, index: c_int, out: Pointer<Reading>) -> c_int {
+pub extern "C" fn PAPIX_rotation_reading(
+    rotation: Option<&mut Rotation>,
+    index: c_int,
+    out: Pointer<Reading>,
+) -> c_int {
     guard(|| {
         let index = usize::try_from(index).unwrap_or(usize::MAX);
         readings::store(&borrowed(rotation)?.reading(index)?, out)

@@ -34,6 +34,11 @@ impl Set {
         &self.inner
     }
 
+    pub fn set_own_costs(&mut self, costs: Option<&[vpapi::OwnCost]>) -> Outcome {
+        self.inner.set_own_costs(costs);
+        Ok(())
+    }
+
     pub fn codes(&self) -> &[c_int] {
         &self.codes
     }
