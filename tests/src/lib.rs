@@ -2,6 +2,7 @@
 
 mod measured;
 mod places;
+mod native;
 mod program;
 mod scenarios;
 mod skip;
@@ -10,6 +11,9 @@ mod tables;
 
 pub use measured::Measured;
 pub use places::{Place, Places, command};
+pub mod upstream;
+
+pub use native::{native, stdout};
 pub use program::Program;
 pub use scenarios::{NEIGHBOURS, Scenario};
 pub use skip::skip;
