@@ -1,5 +1,7 @@
 //! Which of the wanted events can be counted, and which share an event set.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::{Settings, say};
 use crate::{
     Error, ErrorKind, EventSet, Gap, Options, Reading, Result, Source, components, query, time,
@@ -74,7 +76,9 @@ impl Columns {
             .chain(names)
             .collect::<Vec<_>>()
             .join(", ");
-        if !refusals.is_empty() {
+        // A child of a fork has its parent's reasons.
+        static WARNED: AtomicBool = AtomicBool::new(false);
+        if !refusals.is_empty() && !WARNED.swap(true, Ordering::Relaxed) {
             say(&format!(
                 "regions record {kept}, and leave out {}",
                 refusals.join("; ")

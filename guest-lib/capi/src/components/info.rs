@@ -160,22 +160,14 @@ impl Survey {
         pmus: &[usize],
     ) -> ComponentInfo<A, B, C, D, E> {
         let name = super::name(self.component);
-        let (short_name, description, multiplexed) = match self.component {
-            CPU => (
-                "perf",
-                "The CPU's counters, read here or on the host, and the kernel's",
-                MAX_EVENTS,
-            ),
-            other => (
-                name,
-                vpapi::components()[other - 1].description(),
-                self.counters,
-            ),
+        let (short_name, multiplexed) = match self.component {
+            CPU => ("perf", MAX_EVENTS),
+            _ => (name, self.counters),
         };
         ComponentInfo {
             name: Text::new(name),
             short_name: Text::new(short_name),
-            description: Text::new(description),
+            description: Text::new(super::description(self.component)),
             version: Text::new(concat!("vpapi ", env!("CARGO_PKG_VERSION"))),
             kernel_version: Text::new(&rustix::system::uname().release().to_string_lossy()),
             disabled_reason: Text::new(&self.disabled.1),

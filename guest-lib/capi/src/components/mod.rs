@@ -1,4 +1,6 @@
-//! PAPI's components by number: `perf_event` is 0, and those of vpapi follow.
+//! PAPI's components by number: `perf_event` is 0, those of vpapi follow, and `sysdetect` is last.
+//!
+//! That one has no events. Tools look for it before they use the device queries.
 
 mod info;
 mod survey;
@@ -20,13 +22,29 @@ pub const CPU: usize = 0;
 static SWITCHED_OFF: AtomicU64 = AtomicU64::new(0);
 
 pub fn count() -> usize {
-    1 + vpapi::components().len()
+    2 + vpapi::components().len()
+}
+
+/// `None` for the first component and the last.
+fn provider(component: usize) -> Option<&'static dyn vpapi::Component> {
+    vpapi::components().get(component.checked_sub(1)?).copied()
 }
 
 pub fn name(component: usize) -> &'static str {
-    match component {
-        CPU => "perf_event",
-        _ => vpapi::components()[component - 1].name(),
+    match provider(component) {
+        Some(own) => own.name(),
+        None if component == CPU => "perf_event",
+        None => "sysdetect",
+    }
+}
+
+fn description(component: usize) -> &'static str {
+    match provider(component) {
+        Some(own) => own.description(),
+        None if component == CPU => {
+            "The CPU's counters, read here or on the host, and the kernel's"
+        }
+        None => "Describes the CPU, through PAPI_get_dev_attr",
     }
 }
 

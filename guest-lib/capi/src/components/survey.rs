@@ -91,7 +91,9 @@ fn list(component: usize) -> Outcome<Vec<Listed>> {
         });
         return Ok(events.collect());
     }
-    let own = vpapi::components()[component - 1];
+    let Some(own) = super::provider(component) else {
+        return Ok(Vec::new());
+    };
     let events = own.events()?.into_iter().map(|event| Listed {
         name: event.name,
         description: event.description,

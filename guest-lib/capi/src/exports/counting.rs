@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use crate::abi::PAPI_OK;
 use crate::boundary::{Pointer, guard};
 use crate::sets::{self, Set};
 use crate::timers;
@@ -16,15 +17,15 @@ pub extern "C" fn PAPI_start(handle: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_read(handle: c_int, values: Pointer<i64>) -> c_int {
-    guard(|| sets::with(handle, |set| set.read(values)))
+    guard(|| Ok(sets::read(handle, values)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_read_ts(handle: c_int, values: Pointer<i64>, cycles: Pointer<i64>) -> c_int {
-    guard(|| {
-        sets::with(handle, |set| set.read(values))?;
-        cycles.write(timers::real_cycles())
-    })
+    match PAPI_read(handle, values) {
+        PAPI_OK => guard(|| cycles.write(timers::real_cycles())),
+        failure => failure,
+    }
 }
 
 #[unsafe(no_mangle)]

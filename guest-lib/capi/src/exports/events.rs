@@ -36,6 +36,9 @@ pub extern "C" fn PAPI_event_name_to_code(name: Str, code: Pointer<c_int>) -> c_
 pub extern "C" fn PAPI_event_code_to_name(code: c_int, name: Pointer<u8>) -> c_int {
     guard(|| {
         name.required()?;
+        if code & PAPI_UE_MASK == PAPI_PRESET_MASK && Event::from_code(code).is_err() {
+            return fail(PAPI_ENOTPRESET, format!("{code:#x} is no preset's code"));
+        }
         // Programs pass buffers that fit the name and no more.
         let text = Text::<128>::new(Event::from_code(code)?.name());
         name.slice(text.with_nul().len())?

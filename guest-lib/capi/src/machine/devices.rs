@@ -65,7 +65,7 @@ pub fn device_attribute(kind: usize, id: c_int, attribute: c_int) -> Outcome<Att
         1..=16 => cache_attribute(&info.mem_hierarchy, (attribute - 1).unsigned_abs() as usize),
         17 => info.sockets,
         18 => info.nnodes,
-        19 => info.cores * info.sockets,
+        19 => info.cores,
         20 => info.totalcpus,
         21 => info.cpuid_family,
         22 => info.cpuid_model,

@@ -55,7 +55,7 @@ pub fn create() -> Outcome<c_int> {
 pub fn destroy(handle: c_int) -> Outcome {
     slots::with_slot(handle, |slot| {
         let Some(set) = slot else {
-            return slots::no_such_set();
+            return Err(slots::no_such_set());
         };
         set.require_stopped()?;
         if !set.codes().is_empty() {

@@ -7,4 +7,4 @@ mod slots;
 
 pub use handles::{Handles, create, destroy, discard, recover_from_fork, start};
 pub use set::Set;
-pub use slots::with;
+pub use slots::{read, with};

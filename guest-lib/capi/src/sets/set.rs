@@ -6,7 +6,7 @@ use vpapi::{ErrorKind, EventSet, Target};
 
 use super::settings::Settings;
 use crate::abi::*;
-use crate::boundary::{Failure, Outcome, Pointer, fail};
+use crate::boundary::{Outcome, Pointer, fail, guard};
 use crate::{components, events};
 
 pub struct Set {
@@ -111,31 +111,31 @@ impl Set {
         Ok(self.inner.start()?)
     }
 
+    /// Gives `PAPI_OK`, or the code of a failure that it has recorded.
     #[inline(always)]
-    pub fn read(&mut self, values: Pointer<i64>) -> Outcome {
-        let Ok(values) = values.slice(self.codes.len()) else {
-            return self.refuse_null(values);
+    pub(super) fn read(&mut self, values: Pointer<i64>) -> c_int {
+        let Ok(slice) = values.slice(self.inner.len()) else {
+            return self.read_again(None, values);
         };
-        match self.inner.read_values(values) {
-            Ok(()) => Ok(()),
-            Err(error) => self.read_stopped(error, values),
+        match self.inner.read_values(slice) {
+            Ok(()) => PAPI_OK,
+            Err(error) => self.read_again(Some(error), values),
         }
     }
 
+    /// Finds PAPI's answer where vpapi refuses, or where `values` is null.
     #[cold]
-    fn refuse_null(&self, values: Pointer<i64>) -> Outcome {
-        self.component()?;
-        values.required().map(drop)
-    }
-
-    #[cold]
-    fn read_stopped(&self, error: vpapi::Error, values: &mut [i64]) -> Outcome {
-        self.component()?;
-        if error.kind() != ErrorKind::NotRunning {
-            return Err(Failure::from(error));
-        }
-        values.copy_from_slice(&self.stopped);
-        Ok(())
+    #[inline(never)]
+    fn read_again(&self, refusal: Option<vpapi::Error>, values: Pointer<i64>) -> c_int {
+        guard(|| {
+            self.component()?;
+            let values = values.slice(self.stopped.len())?;
+            if let Some(error) = refusal.filter(|error| error.kind() != ErrorKind::NotRunning) {
+                return Err(error.into());
+            }
+            values.copy_from_slice(&self.stopped);
+            Ok(())
+        })
     }
 
     pub fn accumulate(&mut self, values: Pointer<i64>) -> Outcome {

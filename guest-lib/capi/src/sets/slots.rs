@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::Set;
 use crate::abi::{PAPI_ECNFLCT, PAPI_ENOEVST};
-use crate::boundary::{Outcome, fail};
+use crate::boundary::{Failure, Outcome, Pointer, fail};
 
 /// The most event sets at one time. Slots that were never used take no memory.
 pub const CAPACITY: usize = 1 << 16;
@@ -90,37 +90,56 @@ impl Drop for Held<'_> {
     }
 }
 
-#[inline(always)]
-pub fn no_such_set<T>() -> Outcome<T> {
-    fail(
+#[cold]
+pub fn no_such_set() -> Failure {
+    Failure::new(
         PAPI_ENOEVST,
         "the handle names no event set: it was never created, or was destroyed",
     )
 }
 
-/// Gives `body` sole use of the handle's slot, full or empty.
+/// Gives `body` sole use of the handle's slot, or else gives `refuse` the reason.
 #[inline(always)]
-pub fn with_slot<T>(
+fn lend<T>(
     handle: c_int,
-    body: impl FnOnce(&mut Option<Box<Set>>) -> Outcome<T>,
-) -> Outcome<T> {
+    refuse: impl FnOnce(Failure) -> T,
+    body: impl FnOnce(&mut Option<Box<Set>>) -> T,
+) -> T {
     let Some(slot) = SLOTS.get(handle.cast_unsigned() as usize) else {
-        return no_such_set();
+        return refuse(no_such_set());
     };
-    if slot.try_lock().is_err() {
-        slot.wait()?;
+    if slot.try_lock().is_err()
+        && let Err(failure) = slot.wait()
+    {
+        return refuse(failure);
     }
     let _held = Held(slot);
     // SAFETY: this call holds the slot's lock until `_held` is dropped.
     body(unsafe { &mut *slot.set.get() })
 }
 
+/// Gives `body` sole use of the handle's slot, full or empty.
+pub fn with_slot<T>(
+    handle: c_int,
+    body: impl FnOnce(&mut Option<Box<Set>>) -> Outcome<T>,
+) -> Outcome<T> {
+    lend(handle, Err, body)
+}
+
 /// Gives `body` sole use of the handle's event set.
 #[inline(always)]
 pub fn with<T>(handle: c_int, body: impl FnOnce(&mut Set) -> Outcome<T>) -> Outcome<T> {
-    with_slot(handle, |slot| match slot {
-        Some(set) => body(set),
-        None => no_such_set(),
+    lend(handle, Err, |slot| {
+        body(slot.as_mut().ok_or_else(no_such_set)?)
+    })
+}
+
+/// `PAPI_read`. A failure becomes its code at once, so that success is a register, not an `Outcome`.
+#[inline(always)]
+pub fn read(handle: c_int, values: Pointer<i64>) -> c_int {
+    lend(handle, Failure::record, |slot| match slot {
+        Some(set) => set.read(values),
+        None => no_such_set().record(),
     })
 }
 
