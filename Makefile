@@ -1,4 +1,4 @@
-.PHONY: stage setup lint test demo bench
+.PHONY: stage setup lint test demo bench upstream-tests
 
 # target/stage for this machine, and target/lab/ARCH for the lab.
 stage:
@@ -18,3 +18,7 @@ test: setup
 demo bench: setup
 	scripts/stage
 	cargo run --release -p vpapi-tests --bin $@
+
+# PAPI's own tests on both libraries, here and in the lab. It takes hours.
+upstream-tests: setup
+	cargo run -p vpapi-tests --bin upstream

@@ -1,5 +1,6 @@
 /* Calls PAPI wrongly in many ways and prints each result, to be compared between libraries.
- * With an argument, it makes the calls that crash PAPI's own library. */
+ * With an argument, it makes the calls that crash PAPI's own library, and those with unknown
+ * names, for which PAPI documents PAPI_ENOEVNT and returns what its last component says. */
 #include <papi.h>
 #include <stdio.h>
 
@@ -25,7 +26,6 @@ static void use_handle(int set) {
     SHOW(PAPI_attach(set, 1));
     SHOW(PAPI_detach(set));
     SHOW(PAPI_add_event(set, 0));
-    SHOW(PAPI_remove_event(set, code));
     SHOW(PAPI_overflow(set, code, 1, 0, NULL));
     SHOW(PAPI_cleanup_eventset(set));
 }
@@ -56,10 +56,7 @@ static void without_a_set(void) {
     PAPI_option_t option = {0};
     SHOW(PAPI_event_name_to_code(NULL, &number));
     SHOW(PAPI_event_name_to_code(EVENT, NULL));
-    SHOW(PAPI_event_name_to_code("no such event", &number));
-    SHOW(PAPI_event_name_to_code("", &number));
     SHOW(PAPI_event_name_to_code("nowhere:::event", &number));
-    SHOW(PAPI_query_named_event("no such event"));
     SHOW(PAPI_query_named_event(NULL));
     SHOW(PAPI_query_event(0));
     SHOW(PAPI_query_event(PAPI_PRESET_MASK | 5000));
@@ -108,7 +105,6 @@ static void with_a_set(void) {
     SHOW(PAPI_assign_eventset_component(set, 0));
     SHOW(PAPI_assign_eventset_component(set, 0));
     SHOW(PAPI_start(set));
-    SHOW(PAPI_add_named_event(set, "no such event"));
     SHOW(PAPI_add_named_event(set, NULL));
     SHOW(PAPI_add_event(set, PAPI_CA_ITV));
     SHOW(PAPI_add_events(set, NULL, 1));
@@ -153,9 +149,14 @@ static void with_a_set(void) {
     use_handle(1 << 30);
 }
 
-static void null_pointers(void) {
+static void beyond_upstream(void) {
     int set = PAPI_NULL;
     PAPI_create_eventset(&set);
+    SHOW(PAPI_event_name_to_code("no such event", &number));
+    SHOW(PAPI_event_name_to_code("", &number));
+    SHOW(PAPI_query_named_event("no such event"));
+    SHOW(PAPI_add_named_event(set, "no such event"));
+    SHOW(PAPI_remove_event(set, code));
     PAPI_add_event(set, code);
     SHOW(PAPI_enum_event(NULL, PAPI_ENUM_FIRST));
     SHOW(PAPI_enum_cmp_event(NULL, PAPI_ENUM_FIRST, 0));
@@ -178,7 +179,7 @@ int main(int argc, char **argv) {
     if (PAPI_library_init(PAPI_VER_CURRENT) != PAPI_VER_CURRENT) return 1;
     if (PAPI_event_name_to_code(EVENT, &code) != PAPI_OK) return 2;
     if (argc > 1) {
-        null_pointers();
+        beyond_upstream();
         return 0;
     }
     without_a_set();

@@ -12,7 +12,10 @@ use crate::{Target, stage};
 pub fn native(program: impl AsRef<OsStr>) -> Result<Command> {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if ["PAPI_", "VPAPI_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+        if ["PAPI_", "VPAPI_"]
+            .iter()
+            .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        {
             command.env_remove(name);
         }
     }
@@ -23,8 +26,14 @@ pub fn native(program: impl AsRef<OsStr>) -> Result<Command> {
 
 /// Runs a command that must exit with 0, and returns its standard output.
 pub fn stdout(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}; try scripts/setup"))?;
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {command:?}; try scripts/setup"))?;
     let output = Output::from(output);
-    ensure!(output.status == 0, "{command:?} exited with {}:\n{output}", output.status);
+    ensure!(
+        output.status == 0,
+        "{command:?} exited with {}:\n{output}",
+        output.status
+    );
     Ok(output.stdout)
 }

@@ -74,7 +74,10 @@ impl Suite {
             Target::Native => "gcc",
             Target::Lab(arch) => arch.compiler(),
         });
-        script.arg(stage(target)?.join("lib/libpapi.so")).arg(&out).args(only);
+        script
+            .arg(stage(target)?.join("lib/libpapi.so"))
+            .arg(&out)
+            .args(only);
         let output = Output::from(script.output().context("cannot run tests/upstream/build")?);
         ensure!(output.status == 0, "cannot build PAPI's tests:\n{output}");
 

@@ -15,7 +15,12 @@ fn ours(folder: &str) -> Result<PathBuf> {
 
 fn upstream_header(flags: &[&str]) -> Result<String> {
     // Without line markers' help, system headers cannot be told from PAPI's.
-    let text = stdout(Command::new("gcc").arg("-E").args(flags).arg("/usr/include/papi.h"))?;
+    let text = stdout(
+        Command::new("gcc")
+            .arg("-E")
+            .args(flags)
+            .arg("/usr/include/papi.h"),
+    )?;
     let mut inside = false;
     let own = text.lines().filter(|line| {
         if line.starts_with("# ") {
@@ -28,7 +33,10 @@ fn upstream_header(flags: &[&str]) -> Result<String> {
 
 fn captures(pattern: &str, text: &str) -> Vec<String> {
     let pattern = Regex::new(pattern).unwrap();
-    pattern.captures_iter(text).map(|found| found[1].to_owned()).collect()
+    pattern
+        .captures_iter(text)
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 /// Compiles `source` with the papi.h of `include`, runs it, and gives its output.
@@ -36,15 +44,23 @@ fn output_with(include: &Path, source: &str) -> Result<String> {
     let folder = tempfile::tempdir()?;
     let (file, program) = (folder.path().join("main.c"), folder.path().join("main"));
     let header = include.join("papi.h");
-    fs::write(&file, format!("#include <stddef.h>\n#include <stdio.h>\n#include {header:?}\n{source}"))?;
+    fs::write(
+        &file,
+        format!("#include <stddef.h>\n#include <stdio.h>\n#include {header:?}\n{source}"),
+    )?;
     stdout(Command::new("gcc").arg(file).arg("-o").arg(&program))?;
     stdout(&mut Command::new(program))
 }
 
 fn assert_same_values(expressions: &[String]) -> Result<()> {
-    let prints = expressions.iter().map(|e| format!("printf(\"%s = %lld\\n\", \"{e}\", (long long)({e}));\n"));
+    let prints = expressions
+        .iter()
+        .map(|e| format!("printf(\"%s = %lld\\n\", \"{e}\", (long long)({e}));\n"));
     let source = format!("int main(void) {{\n{}}}\n", prints.collect::<String>());
-    let (ours, theirs) = (output_with(&ours("include")?, &source)?, output_with("/usr/include".as_ref(), &source)?);
+    let (ours, theirs) = (
+        output_with(&ours("include")?, &source)?,
+        output_with("/usr/include".as_ref(), &source)?,
+    );
     assert_eq!(ours.lines().count(), expressions.len());
     for (ours, theirs) in ours.lines().zip(theirs.lines()) {
         assert_eq!(ours, theirs);
@@ -59,7 +75,11 @@ fn every_constant_has_upstreams_value() -> Result<()> {
     for body in captures(r"enum\s*\{([^}]*)\}", &upstream_header(&[])?) {
         names.extend(captures(r"(?:^|,)\s*(\w+)", &body));
     }
-    assert!(names.len() > 450, "only {} constants were found", names.len());
+    assert!(
+        names.len() > 450,
+        "only {} constants were found",
+        names.len()
+    );
     assert_same_values(&names)
 }
 
@@ -78,7 +98,11 @@ fn every_structure_has_upstreams_layout() -> Result<()> {
             expressions.push(format!("((unsigned *)(&({name}){{.{bit} = 1}} + 1))[-2]"));
         }
     }
-    assert!(expressions.len() > 350, "only {} were found", expressions.len());
+    assert!(
+        expressions.len() > 350,
+        "only {} were found",
+        expressions.len()
+    );
     assert_same_values(&expressions)
 }
 
@@ -89,8 +113,14 @@ fn every_function_has_upstreams_type() -> Result<()> {
     assert_eq!(declarations.len(), 89);
     // Each name must be declared by our header, and C refuses a second declaration that differs.
     let names = captures(r"(PAPI_\w+)\s*\([^;]*;", &declarations.concat());
-    let uses: String = names.iter().map(|name| format!("extern __typeof__({name}) {name};\n")).collect();
-    output_with(&ours("include")?, &format!("{uses}{}\nint main(void) {{}}", declarations.join("\n")))?;
+    let uses: String = names
+        .iter()
+        .map(|name| format!("extern __typeof__({name}) {name};\n"))
+        .collect();
+    output_with(
+        &ours("include")?,
+        &format!("{uses}{}\nint main(void) {{}}", declarations.join("\n")),
+    )?;
     Ok(())
 }
 
@@ -99,9 +129,16 @@ fn fortran_constants_have_upstreams_values() -> Result<()> {
     let parameters = |path: PathBuf| -> Result<BTreeMap<String, String>> {
         let text = fs::read_to_string(path)?.replace([' ', '(', ')'], "");
         let pairs = captures(r"::(\w+=\S+)", &text);
-        Ok(pairs.iter().filter_map(|pair| pair.split_once('=')).map(|(a, b)| (a.into(), b.into())).collect())
+        Ok(pairs
+            .iter()
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(a, b)| (a.into(), b.into()))
+            .collect())
     };
-    let (ours, theirs) = (parameters(ours("include/f90papi.h")?)?, parameters("/usr/include/f90papi.h".into())?);
+    let (ours, theirs) = (
+        parameters(ours("include/f90papi.h")?)?,
+        parameters("/usr/include/f90papi.h".into())?,
+    );
     assert!(theirs.len() > 250);
     for (name, value) in &theirs {
         assert_eq!(ours.get(name), Some(value), "{name}");
@@ -110,7 +147,11 @@ fn fortran_constants_have_upstreams_values() -> Result<()> {
 }
 
 fn exports(library: &Path) -> Result<BTreeSet<String>> {
-    let table = stdout(Command::new("nm").args(["-D", "--defined-only"]).arg(library))?;
+    let table = stdout(
+        Command::new("nm")
+            .args(["-D", "--defined-only"])
+            .arg(library),
+    )?;
     Ok(captures(r"(?m) (\w+)$", &table).into_iter().collect())
 }
 
@@ -122,8 +163,16 @@ fn each_soname_exports_upstreams_functions_and_nothing_foreign() -> Result<()> {
     assert_eq!(theirs.len(), 89 + 4 * 73);
     for version in ["6.0", "7.0", "7.1", "7.2"] {
         let ours = exports(&ours(&format!("lib/libpapi.so.{version}"))?)?;
-        assert_eq!(theirs.difference(&ours).next(), None, "missing from {version}");
-        assert_eq!(ours.iter().find(|name| !name.to_lowercase().starts_with("papi")), None);
+        assert_eq!(
+            theirs.difference(&ours).next(),
+            None,
+            "missing from {version}"
+        );
+        assert_eq!(
+            ours.iter()
+                .find(|name| !name.to_lowercase().starts_with("papi")),
+            None
+        );
     }
     Ok(())
 }
@@ -144,7 +193,10 @@ fn any_soname_serves_a_program_of_any_version() -> Result<()> {
             let mut command = native(&program)?;
             command.env("LD_PRELOAD", format!("libpapi.so.{soname}"));
             let seen = stdout(command.args([number, offset, available]))?;
-            assert_eq!(seen, format!("soname {soname_number}, event info {size}, component 1\n"));
+            assert_eq!(
+                seen,
+                format!("soname {soname_number}, event info {size}, component 1\n")
+            );
         }
     }
     Ok(())
@@ -153,14 +205,20 @@ fn any_soname_serves_a_program_of_any_version() -> Result<()> {
 #[test]
 fn the_static_library_links_with_what_papi_pc_says() -> Result<()> {
     let mut pkg_config = Command::new("pkg-config");
-    pkg_config.env("PKG_CONFIG_PATH", "").env("PKG_CONFIG_LIBDIR", ours("lib/pkgconfig")?);
+    pkg_config
+        .env("PKG_CONFIG_PATH", "")
+        .env("PKG_CONFIG_LIBDIR", ours("lib/pkgconfig")?);
     let flags = stdout(pkg_config.args(["--static", "--cflags", "--libs", "papi"]))?;
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("static");
     // Through a file, in which the compiler undoes pkg-config's quoting.
-    fs::write(folder.path().join("flags"), flags.replace("-lpapi", "-l:libpapi.a"))?;
+    fs::write(
+        folder.path().join("flags"),
+        flags.replace("-lpapi", "-l:libpapi.a"),
+    )?;
     let mut gcc = Command::new("gcc");
-    gcc.current_dir(&folder).arg(checkout().join("tests/programs/as_version.c"));
+    gcc.current_dir(&folder)
+        .arg(checkout().join("tests/programs/as_version.c"));
     stdout(gcc.args(["@flags", "-o"]).arg(&program))?;
 
     ensure!(!stdout(Command::new("readelf").arg("-d").arg(&program))?.contains("[libpapi"));
@@ -179,10 +237,24 @@ fn fortran_works_with_each_header_and_spelling() -> Result<()> {
         ("f90papi.h", "-fsecond-underscore"),
     ] {
         let mut gfortran = Command::new("gfortran");
-        gfortran.arg(format!("-DHEADER=\"{header}\"")).arg(spelling).arg("-I").arg(ours("include")?);
+        gfortran
+            .arg(format!("-DHEADER=\"{header}\""))
+            .arg(spelling)
+            .arg("-I")
+            .arg(ours("include")?);
         gfortran.arg(checkout().join("tests/programs/bindings.F90"));
-        stdout(gfortran.arg("-L").arg(ours("lib")?).args(["-lpapi", "-o"]).arg(&program)).context(header)?;
-        assert_eq!(stdout(&mut native(&program)?)?, "T\nT\nPAPI_L1_DCM 11\nPAPI_TOT 0\nT\nT\n");
+        stdout(
+            gfortran
+                .arg("-L")
+                .arg(ours("lib")?)
+                .args(["-lpapi", "-o"])
+                .arg(&program),
+        )
+        .context(header)?;
+        assert_eq!(
+            stdout(&mut native(&program)?)?,
+            "T\nT\nPAPI_L1_DCM 11\nPAPI_TOT 0\nT\nT\n"
+        );
     }
     Ok(())
 }
