@@ -128,6 +128,7 @@
 #define PAPI_VEC_SP  (PAPI_PRESET_MASK | 105) /* Single-precision vector instructions retired */
 #define PAPI_VEC_DP  (PAPI_PRESET_MASK | 106) /* Double-precision vector instructions retired */
 #define PAPI_REF_CYC (PAPI_PRESET_MASK | 107) /* Cycles at the processor's fixed reference rate */
+#define PAPI_END     (PAPI_PRESET_MASK | 108) /* One past the last preset */
 
 /* The presets' places in that list. */
 enum {

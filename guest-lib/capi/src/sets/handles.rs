@@ -1,6 +1,6 @@
 //! Which handles are in use, and by whom.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use super::{Set, slots};
@@ -84,7 +84,7 @@ pub fn discard(chosen: impl Fn(ThreadId) -> bool) {
 
 thread_local! {
     /// For each component, the set that this thread last started on itself.
-    static STARTED: RefCell<[c_int; 32]> = const { RefCell::new([PAPI_NULL; 32]) };
+    static STARTED: [Cell<c_int>; 32] = const { [const { Cell::new(PAPI_NULL) }; 32] };
 }
 
 /// Starts a set. As in PAPI, a thread counts itself with one set of each component at a time.
@@ -92,18 +92,13 @@ pub fn start(handle: c_int) -> Outcome {
     let me = slots::this_thread();
     let (component, own) = slots::with(handle, |set| Ok((set.component()?, set.counts_caller())))?;
     if own {
-        STARTED.with_borrow_mut(|started| {
-            let last = &mut started[component];
-            let running = |set: &mut Set| Ok(set.is_counting(me, component));
-            if *last != handle && *last != PAPI_NULL && slots::with(*last, running).unwrap_or(false)
-            {
-                let cause =
-                    format!("this thread is running event set {last} of the same component");
-                return fail(PAPI_EISRUN, cause);
-            }
-            *last = handle;
-            Ok(())
-        })?;
+        let last = STARTED.with(|started| started[component].get());
+        let running = |set: &mut Set| Ok(set.is_counting(me, component));
+        if last != handle && last != PAPI_NULL && slots::with(last, running).unwrap_or(false) {
+            let cause = format!("this thread is running event set {last} of the same component");
+            return fail(PAPI_EISRUN, cause);
+        }
+        STARTED.with(|started| started[component].set(handle));
     }
     slots::with(handle, |set| set.start(me))
 }

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use vpapi::{ErrorKind, EventSet, Target};
+use vpapi_counters::catalog::PresetName;
 
 use super::settings::Settings;
 use crate::abi::*;
@@ -57,11 +58,18 @@ impl Set {
         self.require_stopped()?;
         let component = components::of_event(name)?;
         components::require_allowed(component)?;
-        match self.component() {
-            Ok(own) => components::require_compatible(own, component)?,
-            Err(_) => self.assign(component)?,
+        let before = self.settings;
+        match before {
+            Some(own) => components::require_compatible(own.component, component)?,
+            None => self.assign(component)?,
         }
-        self.inner.add(name)?;
+        if let Err(error) = self.inner.add(name) {
+            // As in PAPI, a preset binds the set even if it cannot be counted.
+            if PresetName::find(name).is_none() {
+                self.settings = before;
+            }
+            return Err(error.into());
+        }
         self.codes.push(events::intern(name, component));
         self.stopped.push(0);
         Ok(())
