@@ -1,12 +1,14 @@
 //! PAPI's own tests, from Debian's papi-examples: building them, and running them on either library.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use vpapi_lab::{Cmd, Output, WORK_DIR};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use vpapi_lab::{Cmd, Output, WORK_DIR, shell_status};
 
 use crate::{Target, checkout, stage};
 
@@ -21,6 +23,9 @@ const NOT_TESTS: [&str; 6] = [
     "ctests/timer_overflow",
     "validation_tests/memleak_check",
 ];
+
+/// The status that timeout(1) gives.
+pub const TIMED_OUT: i32 = 124;
 
 /// Which libpapi a test runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,15 +43,19 @@ pub enum Verdict {
     Passed,
     /// It printed `SKIPPED`, or ended without a verdict.
     Skipped,
-    /// It printed `FAILED`, crashed, or ran out of time.
+    /// It printed `FAILED`, or crashed.
     Failed,
+    /// It ran out of time.
+    Timeout,
 }
 
 impl Verdict {
     /// The verdict in a test's output.
     pub fn of(output: &Output) -> Self {
         let said = |word| output.stdout.contains(word);
-        if output.status != 0 || said("FAILED") {
+        if output.status == TIMED_OUT {
+            Self::Timeout
+        } else if output.status != 0 || said("FAILED") {
             Self::Failed
         } else if said("PASSED") && !said("SKIPPED") {
             Self::Passed
@@ -110,7 +119,25 @@ impl Suite {
         if library == Library::Upstream {
             command.env_remove("LD_LIBRARY_PATH");
         }
-        Ok(command.current_dir(&scratch).output()?.into())
+        // Tests that skip leave stopped children behind, which would hold a pipe open for ever.
+        let path = scratch.path().join("output");
+        let log = fs::File::create(&path)?;
+        command
+            .current_dir(&scratch)
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        let mut child = command.process_group(0).spawn()?;
+        let group = Pid::from_child(&child);
+        waitid(
+            WaitId::Pid(group),
+            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )?;
+        kill_process_group(group, Signal::KILL)?;
+        Ok(Output {
+            status: shell_status(child.wait()?),
+            stdout: String::from_utf8_lossy(&fs::read(path)?).into(),
+            stderr: String::new(),
+        })
     }
 
     /// The command that runs a test in the lab.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host, HostSpec, Machine, Output};
-use vpapi_tests::upstream::{Library, Suite, Verdict};
+use vpapi_tests::upstream::{Library, Suite, TIMED_OUT, Verdict};
 use vpapi_tests::{Target, checkout, stage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -25,7 +25,7 @@ struct Arguments {
     /// Where to run. The default is everywhere.
     #[arg(long, value_delimiter = ',')]
     place: Vec<Place>,
-    /// Run PAPI's library only on the tests that ours does not pass.
+    /// Run PAPI's library only on the tests that ours skips or fails.
     #[arg(long)]
     quick: bool,
     /// Seconds after which a test has failed.
@@ -76,7 +76,7 @@ fn main() -> Result<ExitCode> {
                 cmd
             });
             Ok(ran.unwrap_or_else(|error| Output {
-                status: 124,
+                status: TIMED_OUT,
                 stderr: error.to_string(),
                 ..Output::default()
             }))
@@ -103,7 +103,7 @@ fn compare(
         let began = Instant::now();
         let output = run(test, Library::Ours)?;
         let (ours, seconds) = (Verdict::of(&output), began.elapsed().as_secs());
-        let theirs = match quick && ours == Verdict::Passed {
+        let theirs = match quick && matches!(ours, Verdict::Passed | Verdict::Timeout) {
             true => None,
             false => Some(Verdict::of(&run(test, Library::Upstream)?)),
         };
