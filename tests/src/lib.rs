@@ -1,8 +1,9 @@
 //! What the end-to-end tests, the demo and the benchmarks share.
 
+mod local_agent;
 mod measured;
-mod places;
 mod native;
+mod places;
 mod program;
 mod scenarios;
 mod skip;
@@ -13,6 +14,7 @@ pub use measured::Measured;
 pub use places::{Place, Places, command};
 pub mod upstream;
 
+pub use local_agent::{LocalAgent, Owned, StandIn, http_get, staged_command};
 pub use native::{native, stdout};
 pub use program::Program;
 pub use scenarios::{NEIGHBOURS, Scenario};

@@ -1,0 +1,66 @@
+//! A guest that real libvirt starts. `make test-libvirt` runs this.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use vpapi_lab::{Arch, Cmd, Host};
+use vpapi_tests::{checkout, host_spec};
+
+use crate::support::{assert_near, count, snapshot, vm};
+
+#[test]
+#[ignore = "downloads libvirt and boots a guest from cold; `make test-libvirt` runs it"]
+fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
+    let (scripts, tree) = (
+        checkout().join("tests/libvirt"),
+        checkout().join("target/libvirt-amd64"),
+    );
+    ensure!(
+        Command::new(scripts.join("fetch"))
+            .arg(&tree)
+            .status()?
+            .success()
+    );
+    let mut spec = host_spec(Arch::Amd64, &["figures"])?;
+    spec.files.extend([scripts, tree.join("libvirt.tar")]);
+    let host = Host::boot(spec)?;
+    // The guest may ask only because of its project, and its disk figures come from libvirt.
+    let _agent = host.start_agent(
+        "version = 1\n[operator]\n[policy]\nserve = false
+         [[policy.rule]]\nproject = 'physics'\nserve = true\nexact_disks = true",
+    )?;
+    let console = host.check(Cmd::new("libvirt/start").timeout(Duration::from_secs(1200)))?;
+    assert_near(
+        "as the guest reads it",
+        count(&console, "vm:::disk_write_bytes")?,
+        8 << 20,
+        0.0,
+    );
+    assert_eq!(count(&console, "vm:::disk_write_ops")?, 128);
+
+    let seen = snapshot(&host)?;
+    let domain = vm(&seen, "instance-0000002a")?;
+    println!("{domain:#?}");
+    let identity = &domain.identity;
+    assert_eq!(identity.manager.as_deref(), Some("openstack"));
+    assert_eq!(
+        identity.uuid.as_deref(),
+        Some("5f0c1d2e-3a4b-4c5d-8e6f-708192a3b4c5")
+    );
+    assert_eq!(
+        (identity.project.as_deref(), domain.cid, domain.vcpus.len()),
+        (Some("physics"), Some(3), 1)
+    );
+    assert_eq!(
+        (
+            domain.disks[0].name.as_str(),
+            domain.disks[0].source.as_str()
+        ),
+        ("vda", "libvirt")
+    );
+
+    host.check(Cmd::new("virsh").args(["destroy", "instance-0000002a"]))?;
+    assert_eq!(snapshot(&host)?.vms, []);
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! What an operator gets from the agent: on this machine with stand-in VMs, and in the lab.
+
+mod energy;
+mod lab;
+mod libvirt;
+mod local;
+mod prometheus;
+mod support;
