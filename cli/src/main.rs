@@ -1,7 +1,17 @@
 //! `vpapi`. Each subcommand is a module with an `Arguments` and a `run`.
 
 mod agent;
+mod compare;
+mod doctor;
+mod events;
+mod exec;
+#[cfg(test)]
+mod fixture;
 mod human;
+mod import;
+mod record;
+mod stat;
+mod table;
 mod top;
 mod validate;
 mod vms;
@@ -14,6 +24,16 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "vpapi", version)]
 enum Command {
+    /// Say what can be measured here, and how to get the rest
+    Doctor(doctor::Arguments),
+    /// List the events that can be counted here, with their sources
+    Events(events::Arguments),
+    /// Measure a command, with all its threads and children
+    Stat(stat::Arguments),
+    /// Run a program that was built for PAPI on this library
+    Exec(exec::Arguments),
+    /// Explain the difference in time between runs
+    Compare(compare::Arguments),
     /// Watch this host's VMs, down to their vCPUs
     Top(top::Arguments),
     /// Check this machine's counts against code of known length
@@ -24,6 +44,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Events(arguments) => events::run(&arguments),
+        Command::Stat(arguments) => stat::run(&arguments),
+        Command::Exec(arguments) => exec::run(&arguments),
+        Command::Compare(arguments) => compare::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Vms(arguments) => vms::run(&arguments),

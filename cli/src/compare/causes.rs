@@ -1,0 +1,267 @@
+//! Where the extra time went.
+//!
+//! Each run's real time is divided into parts that add up to it, at the baseline's price for an
+//! instruction. A cause is the change in one part's mean, so the causes add up too.
+
+use serde::Serialize;
+
+use super::statistics::{Change, Sample};
+use crate::record::names::*;
+use crate::record::{Value, Values};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Steal,
+    HostOverhead,
+    MoreInstructions,
+    SlowerInstructions,
+    Waiting,
+    Unexplained,
+}
+
+impl Cause {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Steal => "steal",
+            Self::HostOverhead => "host overhead",
+            Self::MoreInstructions => "more instructions",
+            Self::SlowerInstructions => "slower instructions",
+            Self::Waiting => "waiting",
+            Self::Unexplained => "unexplained",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Part {
+    pub cause: Cause,
+    /// `None` if the runs lack what would tell. Its time is then in `Unexplained`.
+    pub ns: Option<Change>,
+}
+
+pub const INSTRUCTIONS: &str = "instructions";
+pub const CYCLES: &str = "cycles";
+
+/// One run's figures. Times are summed over threads, except `wall`.
+struct Run {
+    wall: f64,
+    /// On a CPU, as the guest sees it: steal included.
+    occupied: Option<f64>,
+    steal: Option<f64>,
+    overhead: Option<f64>,
+    instructions: Option<f64>,
+    cycles: Option<f64>,
+    /// The part of the CPU time in which instructions were counted.
+    counted: f64,
+}
+
+impl Run {
+    fn of(values: &Values, counts_kernel: bool) -> Self {
+        let get = |name| values.get(name).map(Value::number);
+        let sum = |a, b| Some(get(a)? + get(b)?);
+        let in_user_mode = sum(USER, SYSTEM)
+            .filter(|&cpu| cpu > 0.0)
+            .and_then(|cpu| Some(get(USER)? / cpu));
+        Self {
+            wall: get(WALL).unwrap_or_default(),
+            occupied: sum(RAN, STEAL)
+                .or(get(TASK_CLOCK))
+                .or(sum(USER, SYSTEM))
+                .or(get(RAN)),
+            steal: get(STEAL),
+            overhead: get(OVERHEAD),
+            instructions: get(INSTRUCTIONS).filter(|&count| count > 0.0),
+            cycles: get(CYCLES).filter(|&count| count > 0.0),
+            counted: in_user_mode.filter(|_| !counts_kernel).unwrap_or(1.0),
+        }
+    }
+
+    /// The time that the counted instructions took, less whatever else is known to be in it.
+    fn work(&self) -> Option<f64> {
+        Some(
+            (self.occupied? - self.steal.unwrap_or(0.0) - self.overhead.unwrap_or(0.0))
+                * self.counted,
+        )
+    }
+}
+
+type Figure<'a> = &'a dyn Fn(&Run) -> Option<f64>;
+
+fn sample(runs: &[Run], figure: Figure) -> Option<Sample> {
+    let values: Vec<_> = runs.iter().map(figure).collect::<Option<_>>()?;
+    Some(Sample::of(values.iter().copied()))
+}
+
+/// Both sides have at least one run, and `counts_kernel` says for each whether its instructions
+/// include the kernel's.
+pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
+    let [baseline, other] = [0, 1].map(|side| {
+        sides[side]
+            .iter()
+            .map(|values| Run::of(values, counts_kernel[side]))
+            .collect::<Vec<_>>()
+    });
+    let change = |figure: Figure| {
+        Some(Change::between(
+            sample(&baseline, figure)?,
+            sample(&other, figure)?,
+        ))
+    };
+    let ratio = |runs: &[Run], above: Figure, below: Figure| {
+        Some(sample(runs, above)?.mean / sample(runs, below)?.mean)
+            .filter(|ratio| ratio.is_finite())
+    };
+    // CPU time lengthens a run by less where several threads share it.
+    let parallel = |runs: &[Run]| ratio(runs, &|run| run.occupied, &|run| Some(run.wall));
+    let threads = parallel(&baseline)
+        .into_iter()
+        .chain(parallel(&other))
+        .fold(1.0, f64::max);
+    let per_instruction = ratio(&baseline, &Run::work, &|run| run.instructions)
+        .filter(|_| counts_kernel[0] == counts_kernel[1]);
+    let per_cycle = ratio(&baseline, &Run::work, &|run| run.cycles);
+    // Time tells how long instructions took only once the host's part of it is known.
+    let time_tells = change(&|run| run.steal.and(run.overhead)).is_some();
+    let took = |run: &Run| {
+        if time_tells {
+            run.work()
+        } else {
+            Some(run.cycles? * per_cycle?)
+        }
+    };
+    let at_baseline_price = |run: &Run| Some(run.instructions? * per_instruction?);
+
+    let figures: [(Cause, Figure); 5] = [
+        (Cause::Steal, &|run| Some(run.steal? / threads)),
+        (Cause::HostOverhead, &|run| Some(run.overhead? / threads)),
+        (Cause::MoreInstructions, &|run| {
+            Some(at_baseline_price(run)? / threads)
+        }),
+        (Cause::SlowerInstructions, &|run| {
+            Some((took(run)? - at_baseline_price(run)?) / threads)
+        }),
+        (Cause::Waiting, &|run| {
+            Some(run.wall - run.occupied? / threads)
+        }),
+    ];
+    let mut parts: Vec<_> = figures
+        .iter()
+        .map(|&(cause, figure)| Part {
+            cause,
+            ns: change(figure),
+        })
+        .collect();
+    let rest = change(&|run| {
+        let known = figures
+            .iter()
+            .zip(&parts)
+            .filter(|(_, part)| part.ns.is_some());
+        Some(
+            run.wall
+                - known
+                    .filter_map(|((_, figure), _)| figure(run))
+                    .sum::<f64>(),
+        )
+    });
+    parts.push(Part {
+        cause: Cause::Unexplained,
+        ns: rest,
+    });
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The differences, in the order of `Cause`.
+    fn split(baseline: &[(&str, i64)], other: &[(&str, i64)]) -> Vec<Option<i64>> {
+        let run = |figures: &[(&str, i64)]| {
+            [figures
+                .iter()
+                .map(|&(name, value)| (name.to_owned(), Value::exact(value, "test")))
+                .collect()]
+        };
+        let parts = explain([&run(baseline), &run(other)], [false; 2]);
+        parts
+            .iter()
+            .map(|part| part.ns.map(|ns| crate::record::whole(ns.difference)))
+            .collect()
+    }
+
+    const BARE: &[(&str, i64)] = &[
+        (WALL, 1000),
+        (RAN, 1000),
+        (STEAL, 0),
+        (OVERHEAD, 0),
+        (INSTRUCTIONS, 2000),
+        (CYCLES, 3000),
+    ];
+
+    #[test]
+    fn five_causes_at_once_are_told_apart() {
+        // 400 more instructions at 0.5 ns, and all 2400 of them slower by 0.125 ns.
+        let guest = [
+            (WALL, 1720),
+            (RAN, 1550),
+            (STEAL, 100),
+            (OVERHEAD, 50),
+            (INSTRUCTIONS, 2400),
+        ];
+        assert_eq!(split(BARE, &guest), [100, 50, 200, 300, 70, 0].map(Some));
+    }
+
+    #[test]
+    fn unseen_steal_is_not_blamed_on_the_instructions() {
+        let guest = [
+            (WALL, 1700),
+            (TASK_CLOCK, 1700),
+            (INSTRUCTIONS, 2000),
+            (CYCLES, 3600),
+        ];
+        assert_eq!(
+            split(BARE, &guest),
+            [None, None, Some(0), Some(200), Some(0), Some(500)]
+        );
+    }
+
+    #[test]
+    fn without_counters_extra_cpu_time_is_unexplained() {
+        let guest = [(WALL, 1500), (RAN, 1200), (STEAL, 300)];
+        assert_eq!(
+            split(BARE, &guest),
+            [Some(300), None, None, None, Some(0), Some(200)]
+        );
+    }
+
+    #[test]
+    fn steal_on_four_threads_counts_a_quarter() {
+        let run = |steal| {
+            [
+                (WALL, 1000 + steal / 4),
+                (RAN, 4000),
+                (STEAL, steal),
+                (OVERHEAD, 0),
+                (INSTRUCTIONS, 9),
+            ]
+        };
+        assert_eq!(split(&run(0), &run(2000)), [500, 0, 0, 0, 0, 0].map(Some));
+    }
+
+    #[test]
+    fn the_kernels_time_is_not_blamed_on_user_instructions() {
+        let run = |system| {
+            [
+                (WALL, 1000 + system),
+                (RAN, 1000 + system),
+                (USER, 1000),
+                (SYSTEM, system),
+                (STEAL, 0),
+                (OVERHEAD, 0),
+                (INSTRUCTIONS, 9),
+            ]
+        };
+        assert_eq!(split(&run(0), &run(250)), [0, 0, 0, 0, 0, 250].map(Some));
+    }
+}

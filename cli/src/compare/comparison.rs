@@ -1,0 +1,194 @@
+//! One record against the baseline. The terminal, JSON, CSV and HTML all show this.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::causes::{self, CYCLES, INSTRUCTIONS, Part};
+use super::statistics::{Change, Sample};
+use super::warnings;
+use crate::record::{Record, Values, names};
+
+/// Machines drift by this much between two batches, however steady each is in itself.
+const LEAST_PERCENT: f64 = 1.0;
+
+pub struct Input {
+    pub name: String,
+    pub record: Record,
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub baseline: String,
+    pub other: String,
+    pub runs: [usize; 2],
+    pub warnings: Vec<String>,
+    pub whole: Scope,
+    pub regions: BTreeMap<String, Scope>,
+}
+
+/// The whole run, or one region.
+#[derive(Serialize)]
+pub struct Scope {
+    pub verdict: Verdict,
+    pub wall_ns: Change,
+    pub causes: Vec<Part>,
+    /// The other figures that every run of both sides has.
+    pub figures: BTreeMap<String, Figure>,
+}
+
+#[derive(Serialize)]
+pub struct Figure {
+    #[serde(flatten)]
+    pub change: Change,
+    pub sources: [String; 2],
+    pub exact: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Slower,
+    Faster,
+    NoSignificantDifference,
+    /// A single run says nothing about noise.
+    Untested,
+}
+
+impl Comparison {
+    pub fn of(baseline: &Input, other: &Input) -> Option<Self> {
+        let records = [&baseline.record, &other.record];
+        let region = |name: &String| {
+            let sides = records.map(|record| {
+                record
+                    .runs
+                    .iter()
+                    .filter_map(|run| run.regions.get(name))
+                    .collect()
+            });
+            Some((name.clone(), Scope::of(sides)?))
+        };
+        Some(Self {
+            baseline: baseline.name.clone(),
+            other: other.name.clone(),
+            runs: records.map(|record| record.runs.len()),
+            warnings: warnings::about(baseline, other),
+            whole: Scope::of(
+                records.map(|record| record.runs.iter().map(|run| &run.values).collect()),
+            )?,
+            regions: warnings::regions(&baseline.record)
+                .into_iter()
+                .filter_map(region)
+                .collect(),
+        })
+    }
+
+    /// The whole run, and then the regions from the one that changed most.
+    pub fn scopes(&self) -> Vec<(Option<&str>, &Scope)> {
+        let mut scopes: Vec<_> = self
+            .regions
+            .iter()
+            .map(|(name, scope)| (Some(name.as_str()), scope))
+            .collect();
+        scopes.sort_by(|a, b| {
+            b.1.wall_ns
+                .difference
+                .abs()
+                .total_cmp(&a.1.wall_ns.difference.abs())
+        });
+        scopes.insert(0, (None, &self.whole));
+        scopes
+    }
+}
+
+impl Scope {
+    fn of(sides: [Vec<&Values>; 2]) -> Option<Self> {
+        let counts_kernel = [
+            counts_kernel(sides[0].first()?),
+            counts_kernel(sides[1].first()?),
+        ];
+        let [baseline, other] =
+            sides.map(|runs| runs.into_iter().map(with_common_names).collect::<Vec<_>>());
+        let figure = |name: &String| {
+            let [a, b] = [&baseline, &other].map(|runs| {
+                runs.iter()
+                    .map(|run| run.get(name))
+                    .collect::<Option<Vec<_>>>()
+            });
+            let sides = [a?, b?];
+            let [a, b] = sides
+                .each_ref()
+                .map(|values| Sample::of(values.iter().map(|value| value.number())));
+            let exact = sides.iter().flatten().all(|value| value.is_exact());
+            let sources = sides.map(|values| values[0].source.clone());
+            Some((
+                name.clone(),
+                Figure {
+                    change: Change::between(a, b),
+                    sources,
+                    exact,
+                },
+            ))
+        };
+        let mut figures: BTreeMap<_, _> = baseline[0].keys().filter_map(figure).collect();
+        let wall_ns = figures.remove(names::WALL)?.change;
+        let is_large = wall_ns
+            .percent()
+            .is_none_or(|percent| percent.abs() >= LEAST_PERCENT);
+        let verdict = match wall_ns.is_beyond_noise() {
+            None => Verdict::Untested,
+            Some(true) if is_large && wall_ns.difference > 0.0 => Verdict::Slower,
+            Some(true) if is_large => Verdict::Faster,
+            Some(_) => Verdict::NoSignificantDifference,
+        };
+        Some(Self {
+            verdict,
+            wall_ns,
+            causes: causes::explain([&baseline, &other], counts_kernel),
+            figures,
+        })
+    }
+}
+
+/// The common name of a count of instructions or cycles, and whether it includes the kernel's.
+pub fn common_name(name: &str) -> Option<(&'static str, bool)> {
+    let lower = name.to_ascii_lowercase();
+    let bare = lower
+        .trim_start_matches("perf::")
+        .trim_start_matches("perf_count_hw_");
+    let (event, modes) = bare.split_once(':').unwrap_or((bare, "u"));
+    let counts_kernel = match modes {
+        "u" => false,
+        "uk" | "ku" | "u:k" | "k:u" => true,
+        _ => return None,
+    };
+    match event {
+        "papi_tot_ins" | "instructions" => Some((INSTRUCTIONS, counts_kernel)),
+        "papi_tot_cyc" | "cycles" | "cpu-cycles" | "cpu_cycles" => Some((CYCLES, counts_kernel)),
+        _ => None,
+    }
+}
+
+/// User mode alone is preferred where a run has both.
+pub fn counts_kernel(values: &Values) -> bool {
+    let has = |kernel| {
+        values
+            .keys()
+            .any(|name| common_name(name) == Some((INSTRUCTIONS, kernel)))
+    };
+    has(true) && !has(false)
+}
+
+fn with_common_names(values: &Values) -> Values {
+    let kernel = counts_kernel(values);
+    let rename = |name: &str| {
+        common_name(name)
+            .filter(|common| common.1 == kernel)
+            .map_or(name, |common| common.0)
+            .to_owned()
+    };
+    values
+        .iter()
+        .map(|(name, value)| (rename(name), value.clone()))
+        .collect()
+}

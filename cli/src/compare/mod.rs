@@ -1,0 +1,121 @@
+//! `vpapi compare`: explains the difference in time between runs.
+
+mod causes;
+mod comparison;
+mod html;
+pub mod statistics;
+mod text;
+mod warnings;
+mod words;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use vpapi_snapshot::printable;
+
+use self::comparison::{Comparison, Input};
+use crate::import;
+use crate::record::Output;
+
+/// Apart from 1 for a failure and 2 for wrong arguments.
+const TOO_SLOW: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run record, a papi_hl_output folder, or the output of perf stat -x or -j
+    baseline: PathBuf,
+    /// What to compare with it, in any of those forms
+    #[arg(required = true)]
+    others: Vec<PathBuf>,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+    /// Also print every figure of the whole runs
+    #[arg(short, long, conflicts_with_all = ["json", "csv"])]
+    all: bool,
+    /// Exit with 3 if a whole run is more than PCT percent slower, beyond its noise
+    #[arg(long, value_name = "PCT", value_parser = percentage)]
+    fail_above: Option<f64>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .ok_or("give a percentage of 0 or more, such as 2.5")
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let read = |path: &Path| {
+        import::read(path).map(|record| Input {
+            name: path.display().to_string(),
+            record,
+        })
+    };
+    let baseline = read(&arguments.baseline)?;
+    let compare =
+        |path: &PathBuf| Comparison::of(&baseline, &read(path)?).context("a run has no real time");
+    let comparisons: Vec<_> = arguments
+        .others
+        .iter()
+        .map(compare)
+        .collect::<Result<_>>()?;
+    if let Some(path) = &arguments.html {
+        Output::new(path)?.write(&html::page(&comparisons))?;
+    }
+    let printed = io::stdout().write_all(render(arguments, &comparisons)?.as_bytes());
+
+    let mut status = ExitCode::SUCCESS;
+    for comparison in &comparisons {
+        if arguments.csv {
+            comparison
+                .warnings
+                .iter()
+                .for_each(|warning| eprintln!("vpapi: warning: {}", printable(warning)));
+        }
+        let wall = comparison.whole.wall_ns;
+        let excess = wall
+            .percent()
+            .zip(arguments.fail_above)
+            .filter(|(percent, limit)| percent > limit);
+        if let Some((percent, limit)) = excess.filter(|_| wall.is_beyond_noise() != Some(false)) {
+            eprintln!(
+                "vpapi: {} is {percent:.1}% slower, and the limit is {limit}%",
+                printable(&comparison.other)
+            );
+            status = TOO_SLOW.into();
+        }
+    }
+    match printed {
+        // A reader that has seen enough must not turn a slow run into a success.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(status),
+    }
+}
+
+fn render(arguments: &Arguments, comparisons: &[Comparison]) -> Result<String> {
+    if arguments.json {
+        let json = serde_json::json!({"format": "vpapi-comparison", "version": 1, "comparisons": comparisons});
+        return Ok(format!("{json:#}\n"));
+    }
+    if arguments.csv {
+        return text::csv(comparisons);
+    }
+    let one = |comparison| {
+        text::terminal(comparison)
+            + &if arguments.all {
+                text::figures(comparison)
+            } else {
+                String::new()
+            }
+    };
+    Ok(comparisons.iter().map(one).collect::<Vec<_>>().join("\n"))
+}

@@ -1,0 +1,136 @@
+//! Comparisons for a terminal, and for a spreadsheet.
+
+use anyhow::Result;
+use vpapi_snapshot::printable;
+
+use super::comparison::Comparison;
+use super::statistics::Change;
+use super::words;
+use crate::record::names;
+use crate::table::Table;
+
+pub fn terminal(comparison: &Comparison) -> String {
+    let Comparison {
+        baseline,
+        other,
+        runs: [a, b],
+        ..
+    } = comparison;
+    let mut text = format!(
+        "{} against {} ({b} and {a} runs)\n",
+        printable(other),
+        printable(baseline)
+    );
+    for warning in &comparison.warnings {
+        text += &format!("warning: {}\n", printable(warning));
+    }
+    for (region, scope) in comparison.scopes() {
+        let title = region.map_or("Whole run".into(), |name| {
+            format!("Region {}", printable(name))
+        });
+        text += &format!("\n{title}: {}\n", words::headline(scope));
+        if words::has_causes(scope) {
+            text += &table(
+                "<>>>",
+                words::CAUSE_HEADS,
+                scope
+                    .causes
+                    .iter()
+                    .map(|part| words::cause_cells(part, scope)),
+            );
+        }
+    }
+    if let Some(advice) =
+        words::advice(&comparison.whole).filter(|_| words::has_causes(&comparison.whole))
+    {
+        text += &format!("\n{advice}\n");
+    }
+    text
+}
+
+/// Every other figure of the whole run.
+pub fn figures(comparison: &Comparison) -> String {
+    let rows = comparison
+        .whole
+        .figures
+        .iter()
+        .map(|(name, figure)| words::figure_cells(name, figure));
+    format!("\n{}", table("<>>>><", words::FIGURE_HEADS, rows))
+}
+
+fn table<const N: usize>(
+    alignments: &'static str,
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new(alignments);
+    table.row(&heads);
+    rows.for_each(|cells| table.row(&cells.each_ref().map(String::as_str)));
+    table.to_string()
+}
+
+/// One row for each figure and cause. What is unknown is empty.
+pub fn csv(comparisons: &[Comparison]) -> Result<String> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record([
+        "version",
+        "baseline",
+        "other",
+        "region",
+        "kind",
+        "name",
+        "baseline_mean",
+        "other_mean",
+        "difference",
+        "margin",
+    ])?;
+    for comparison in comparisons {
+        for (region, scope) in comparison.scopes() {
+            let causes = scope
+                .causes
+                .iter()
+                .map(|part| ("cause", part.cause.label(), part.ns));
+            let figures = scope
+                .figures
+                .iter()
+                .map(|(name, figure)| ("figure", name.as_str(), Some(figure.change)));
+            for (kind, name, change) in [("figure", names::WALL, Some(scope.wall_ns))]
+                .into_iter()
+                .chain(causes)
+                .chain(figures)
+            {
+                let labels = [
+                    "1",
+                    &comparison.baseline,
+                    &comparison.other,
+                    region.unwrap_or_default(),
+                    kind,
+                    name,
+                ];
+                let numbers = |change: Change| {
+                    [
+                        Some(change.baseline),
+                        Some(change.other),
+                        Some(change.difference),
+                        change.margin,
+                    ]
+                };
+                let numbers = change.map(numbers).unwrap_or_default();
+                let numbers = numbers
+                    .map(|number| number.map_or(String::new(), |number| format!("{number:.1}")));
+                csv.write_record(labels.map(inert).into_iter().chain(numbers))?;
+            }
+        }
+    }
+    Ok(String::from_utf8(csv.into_inner()?)?)
+}
+
+/// Keeps a spreadsheet from taking `text` for a formula.
+fn inert(text: &str) -> String {
+    let quote = if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        "'"
+    } else {
+        ""
+    };
+    format!("{quote}{}", printable(text))
+}

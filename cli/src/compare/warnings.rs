@@ -1,0 +1,115 @@
+//! What makes two records hard to compare.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value as Json;
+
+use super::comparison::{Input, common_name, counts_kernel};
+use crate::record::{Record, Value};
+
+/// The fields of a machine's description that change a run's time by themselves.
+const MACHINE: [(&str, &str); 8] = [
+    ("cpu", "CPU"),
+    ("cpus", "number of CPUs"),
+    ("allowed_cpus", "set of allowed CPUs"),
+    ("governor", "frequency governor"),
+    ("threads_per_core", "number of threads per core"),
+    ("numa_nodes", "number of NUMA nodes"),
+    ("cpu_limit", "cgroup's CPU limit"),
+    ("memory_limit_bytes", "cgroup's memory limit"),
+];
+
+pub fn regions(record: &Record) -> BTreeSet<&String> {
+    record
+        .runs
+        .iter()
+        .flat_map(|run| run.regions.keys())
+        .collect()
+}
+
+pub fn about(baseline: &Input, other: &Input) -> Vec<String> {
+    let (a, b) = (&baseline.record, &other.record);
+    let mut warnings = Vec::new();
+    if a.command != b.command && !a.command.is_empty() && !b.command.is_empty() {
+        warnings.push(format!(
+            "the commands differ: `{}` and `{}`",
+            a.command.join(" "),
+            b.command.join(" ")
+        ));
+    }
+    if let (Some(a), Some(b)) = (&a.machine, &b.machine) {
+        if let Some((a, b)) = a.mhz.zip(b.mhz).filter(|(a, b)| (a - b).abs() > 0.05 * a) {
+            warnings.push(format!(
+                "the CPU's frequency differs: {a:.0} and {b:.0} MHz"
+            ));
+        }
+        let [a, b] = [a, b].map(|machine| serde_json::to_value(machine).unwrap_or_default());
+        let show = |json: &Json| {
+            if json.is_null() {
+                "none".to_owned()
+            } else {
+                json.to_string()
+            }
+        };
+        let is_known = |key: &str| key.contains("limit") || !(a[key].is_null() || b[key].is_null());
+        for (key, words) in MACHINE
+            .into_iter()
+            .filter(|(key, _)| a[key] != b[key] && is_known(key))
+        {
+            warnings.push(format!(
+                "the {words} differs: {} and {}",
+                show(&a[key]),
+                show(&b[key])
+            ));
+        }
+    }
+    let [first, second] = [a, b].map(|record| &record.runs[0].values);
+    let has_counts =
+        |values: &crate::record::Values| values.keys().any(|name| common_name(name).is_some());
+    if has_counts(first) && has_counts(second) && counts_kernel(first) != counts_kernel(second) {
+        warnings.push("only one side counts the kernel's instructions; give perf stat -e instructions:u,cycles:u".into());
+    }
+    if first.contains_key("calls") != second.contains_key("calls") {
+        warnings.push(
+            "one side's whole run is only the sum of its outermost regions; compare the regions"
+                .into(),
+        );
+    }
+    for (input, opposite) in [(baseline, b), (other, a)] {
+        warnings.extend(of_one(input));
+        let (own, theirs) = (regions(&input.record), regions(opposite));
+        let lone: Vec<_> = own.difference(&theirs).collect();
+        if let [first, rest @ ..] = &lone[..] {
+            let more = if rest.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more", rest.len())
+            };
+            warnings.push(format!(
+                "only {} has the region {first:?}{more}",
+                input.name
+            ));
+        }
+    }
+    warnings
+}
+
+fn of_one(Input { name, record }: &Input) -> impl Iterator<Item = String> {
+    let is_doubtful = |(name, value): (&String, &Value)| {
+        common_name(name).is_some() && (value.estimate || value.gap.is_some())
+    };
+    let failed = record.runs.iter().find(|run| run.status != 0);
+    let warnings = [
+        (record.runs.len() == 1).then(|| {
+            format!("{name} holds one run, so noise is unknown; repeat it, as with vpapi stat -r 5")
+        }),
+        failed.map(|run| format!("a run in {name} failed, with status {}", run.status)),
+        record
+            .runs
+            .iter()
+            .flat_map(|run| &run.values)
+            .any(is_doubtful)
+            .then(|| format!("the counts in {name} are estimates, or have gaps")),
+    ];
+    warnings.into_iter().flatten()
+}

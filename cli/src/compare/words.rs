@@ -1,0 +1,117 @@
+//! The cells and sentences that the terminal and the HTML share.
+
+use super::causes::{Cause, Part};
+use super::comparison::{Figure, Scope, Verdict};
+use super::statistics::Change;
+use crate::table::{duration, figure};
+
+pub const CAUSE_HEADS: [&str; 4] = ["cause", "extra time", "95% interval", "share"];
+pub const FIGURE_HEADS: [&str; 6] = [
+    "figure",
+    "baseline",
+    "other",
+    "change",
+    "95% interval",
+    "source",
+];
+
+pub fn headline(scope: &Scope) -> String {
+    let wall = scope.wall_ns;
+    let [change, margin] = percentages(wall);
+    let verdict = match scope.verdict {
+        Verdict::Slower => "slower",
+        Verdict::Faster => "faster",
+        Verdict::NoSignificantDifference => "no significant difference",
+        Verdict::Untested => "significance unknown",
+    };
+    let change = format!("{change} {margin}");
+    format!(
+        "{} to {}, {}: {verdict}",
+        duration(wall.baseline),
+        duration(wall.other),
+        change.trim_end()
+    )
+}
+
+/// Shares of a difference that is noise would mean nothing.
+pub fn has_causes(scope: &Scope) -> bool {
+    scope.verdict != Verdict::NoSignificantDifference && scope.wall_ns.difference != 0.0
+}
+
+pub fn cause_cells(part: &Part, scope: &Scope) -> [String; 4] {
+    let label = part.cause.label().to_owned();
+    let Some(ns) = part.ns else {
+        return [label, "unknown".into(), String::new(), String::new()];
+    };
+    let sign = if ns.difference >= 0.5 { "+" } else { "" };
+    let margin = ns
+        .margin
+        .map_or(String::new(), |margin| format!("± {}", duration(margin)));
+    let share = crate::record::whole(100.0 * ns.difference / scope.wall_ns.difference);
+    [
+        label,
+        format!("{sign}{}", duration(ns.difference)),
+        margin,
+        format!("{share}%"),
+    ]
+}
+
+pub fn figure_cells(
+    name: &str,
+    Figure {
+        change,
+        sources: [a, b],
+        exact,
+    }: &Figure,
+) -> [String; 6] {
+    let [percent, margin] = percentages(*change);
+    let sources = if a == b {
+        a.clone()
+    } else {
+        format!("{a}, {b}")
+    };
+    let sources = if *exact {
+        sources
+    } else {
+        sources + " (inexact)"
+    };
+    [
+        name.to_owned(),
+        figure(name, change.baseline),
+        figure(name, change.other),
+        percent,
+        margin,
+        sources,
+    ]
+}
+
+/// What it would take to know the causes that are unknown.
+pub fn advice(scope: &Scope) -> Option<String> {
+    let needs = |part: &Part| match part.cause {
+        _ if part.ns.is_some() => None,
+        Cause::Steal => Some("a steal clock"),
+        Cause::HostOverhead => Some("a broker"),
+        Cause::MoreInstructions | Cause::SlowerInstructions => {
+            Some("counts of instructions and cycles")
+        }
+        Cause::Waiting | Cause::Unexplained => Some("CPU time"),
+    };
+    let mut needs: Vec<_> = scope.causes.iter().filter_map(needs).collect();
+    needs.dedup();
+    (!needs.is_empty()).then(|| {
+        format!(
+            "Unknown causes are part of \"unexplained\". Both sides need: {}.",
+            needs.join("; ")
+        )
+    })
+}
+
+fn percentages(change: Change) -> [String; 2] {
+    let Some(percent) = change.percent() else {
+        return Default::default();
+    };
+    let margin = change
+        .margin
+        .map(|margin| format!("± {:.1}%", 100.0 * margin / change.baseline.abs()));
+    [format!("{percent:+.1}%"), margin.unwrap_or_default()]
+}

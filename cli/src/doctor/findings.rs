@@ -1,0 +1,271 @@
+//! From facts to findings, each lack with its fix.
+
+use serde::Serialize;
+use virtio_bindings::virtio_ids::{
+    VIRTIO_ID_BALLOON, VIRTIO_ID_BLOCK, VIRTIO_ID_CONSOLE, VIRTIO_ID_FS, VIRTIO_ID_NET,
+    VIRTIO_ID_RNG, VIRTIO_ID_SCSI, VIRTIO_ID_VSOCK,
+};
+use vpapi_counters::machine::StealAccounting;
+
+use super::facts::{Facts, Trials};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    Lacking,
+    Unknown,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Lacking => "lacking",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub state: State,
+    pub detail: String,
+    pub fixes: Vec<&'static str>,
+}
+
+type Verdict = (State, String, Vec<&'static str>);
+
+fn ok(detail: impl Into<String>) -> Verdict {
+    (State::Ok, detail.into(), Vec::new())
+}
+
+fn lacking(detail: impl Into<String>, fixes: &[&'static str]) -> Verdict {
+    (State::Lacking, detail.into(), fixes.into())
+}
+
+fn unknown(detail: &str) -> Verdict {
+    (State::Unknown, detail.into(), Vec::new())
+}
+
+pub fn judge(facts: &Facts, trials: &Trials) -> Vec<Finding> {
+    let mut verdicts = vec![
+        (
+            "hypervisor",
+            ok(facts
+                .hypervisor
+                .as_deref()
+                .unwrap_or("none: this is bare metal")),
+        ),
+        ("pmu", pmu(facts)),
+        ("perf", perf(facts, trials)),
+    ];
+    if facts.has_pmu {
+        verdicts.push(("user-reads", user_reads(facts, trials)));
+    }
+    if facts.hypervisor.is_some() {
+        verdicts.push(("steal-clock", steal_clock(facts)));
+        verdicts.push(("steal-accounting", accounting(facts)));
+        verdicts.push(("virtio", virtio(facts)));
+    }
+    if facts.hypervisor.is_some() || trials.broker.is_some() {
+        verdicts.push(("broker", broker(trials)));
+    }
+    verdicts.push(("instructions", match &trials.instructions {
+        Ok(source) => ok(format!("counted by the {source}")),
+        Err(cause) => lacking(cause, &["mend perf, and either the PMU or the broker; times, steal and IO work without them"]),
+    }));
+    let finding = |(check, (state, detail, fixes))| Finding {
+        check,
+        state,
+        detail,
+        fixes,
+    };
+    verdicts.into_iter().map(finding).collect()
+}
+
+fn pmu(facts: &Facts) -> Verdict {
+    let fixes: &[_] = match (facts.has_pmu, &facts.hypervisor) {
+        (true, None) => return ok("the CPU's own"),
+        (true, Some(_)) => return ok("a virtual PMU"),
+        (false, None) => {
+            return lacking(
+                "the kernel has no driver for this CPU's counters",
+                &["use a newer kernel, with CONFIG_PERF_EVENTS"],
+            );
+        }
+        (_, Some(name)) if name.contains("Amazon") => {
+            &["EC2: choose an instance type that exposes counters, such as a .metal one"]
+        }
+        (_, Some(name)) if name.contains("Google") => {
+            &["Compute Engine: create the VM with --performance-monitoring-unit=standard"]
+        }
+        (_, Some(name)) if name.contains("Hyper-V") => {
+            &["Hyper-V: Set-VMProcessor NAME -Perfmon @(\"pmu\")"]
+        }
+        (_, Some(name)) if name.contains("VMware") => &["VMware: vpmc.enable = \"TRUE\""],
+        (_, Some(name)) if name.contains("Xen") => &["Xen: boot the hypervisor with vpmu=on"],
+        _ => &[
+            "QEMU: -cpu host,pmu=on",
+            "libvirt: <cpu mode='host-passthrough'/> and <features><pmu state='on'/></features>",
+            "OpenStack: the flavor's extra spec hw:pmu=true",
+        ],
+    };
+    lacking("this guest has no virtual PMU", fixes)
+}
+
+fn perf(facts: &Facts, trials: &Trials) -> Verdict {
+    match (&trials.perf, facts.paranoid) {
+        (Ok(()), Some(level)) => ok(format!(
+            "allowed to this user; kernel.perf_event_paranoid is {level}"
+        )),
+        (Ok(()), None) => ok("allowed to this user"),
+        (Err(_), None) => lacking(
+            "this kernel has no perf events",
+            &["use a kernel with CONFIG_PERF_EVENTS"],
+        ),
+        (Err(_), Some(level @ 3..)) => lacking(
+            format!(
+                "kernel.perf_event_paranoid is {level}, so no source can follow a command's threads"
+            ),
+            &["sysctl kernel.perf_event_paranoid=2"],
+        ),
+        (Err(cause), _) => lacking(
+            format!("perf_event_open fails: {cause}"),
+            &["in a container: --cap-add PERFMON, or allow perf_event_open in its seccomp profile"],
+        ),
+    }
+}
+
+fn user_reads(facts: &Facts, trials: &Trials) -> Verdict {
+    let fix = if facts.is_arm {
+        "sysctl kernel.perf_user_access=1"
+    } else {
+        "echo 1 > /sys/bus/event_source/devices/cpu/rdpmc"
+    };
+    match (trials.user_read, facts.user_reads) {
+        (true, _) => ok("counters are read without a system call"),
+        (false, true) if trials.perf.is_err() => unknown("this cannot be tried without perf"),
+        (false, _) => lacking("each read costs a system call", &[fix]),
+    }
+}
+
+fn steal_clock(facts: &Facts) -> Verdict {
+    let fix = if facts.is_arm {
+        "QEMU: -cpu host,kvm-steal-time=on"
+    } else {
+        "QEMU: -cpu host,+kvm-steal-time"
+    };
+    if facts.has_steal_clock {
+        ok("the kernel reports steal, in ticks of 10 ms")
+    } else {
+        lacking(
+            "the kernel reports no steal, so only a broker can",
+            &[fix, "the guest's kernel needs CONFIG_PARAVIRT"],
+        )
+    }
+}
+
+fn accounting(facts: &Facts) -> Verdict {
+    match facts.accounting {
+        Some(StealAccounting::Included) => {
+            ok("threads' CPU time includes steal, and vpapi takes it out")
+        }
+        Some(StealAccounting::LeftOut) => ok("the kernel leaves steal out of threads' CPU time"),
+        None => {
+            unknown("the kernel's configuration is not in /boot, so vpapi judges by the clocks")
+        }
+    }
+}
+
+fn virtio(facts: &Facts) -> Verdict {
+    let name = |&(id, _): &(u32, bool)| match id {
+        VIRTIO_ID_NET => "net".into(),
+        VIRTIO_ID_BLOCK => "block".into(),
+        VIRTIO_ID_CONSOLE => "console".into(),
+        VIRTIO_ID_RNG => "rng".into(),
+        VIRTIO_ID_BALLOON => "balloon".into(),
+        VIRTIO_ID_SCSI => "scsi".into(),
+        VIRTIO_ID_VSOCK => "vsock".into(),
+        VIRTIO_ID_FS => "fs".into(),
+        _ => format!("type {id}"),
+    };
+    let mut names: Vec<_> = facts.virtio.iter().map(name).collect();
+    names.dedup();
+    let names = if names.is_empty() {
+        "no devices".into()
+    } else {
+        names.join(", ")
+    };
+    match facts
+        .virtio
+        .iter()
+        .find(|device| device.0 == VIRTIO_ID_VSOCK)
+    {
+        Some((_, true)) => ok(names),
+        Some((_, false)) => lacking(
+            format!("{names}; vsock has no driver"),
+            &["modprobe vmw_vsock_virtio_transport"],
+        ),
+        None => lacking(
+            format!("{names}; no vsock, which a broker needs"),
+            &[
+                "QEMU: -device vhost-vsock-pci,guest-cid=N",
+                "libvirt: <vsock model='virtio'><cid auto='yes'/></vsock>",
+            ],
+        ),
+    }
+}
+
+fn broker(trials: &Trials) -> Verdict {
+    match &trials.broker {
+        Some(Ok(address)) => ok(format!("answers at {address}")),
+        Some(Err(cause)) => lacking(
+            cause,
+            &["check the address, and that vpapi-agent runs on the host and serves this VM"],
+        ),
+        None => lacking(
+            "none is configured",
+            &[
+                "if the host runs vpapi-agent: VPAPI_BROKER=vsock://2:PORT, or broker in /etc/vpapi/guest.toml",
+            ],
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_lack_of_a_stock_cloud_guest_has_its_fix() {
+        let root = crate::fixture::tree(&[
+            ("proc/cpuinfo", "flags\t: fpu hypervisor\n"),
+            ("proc/stat", "cpu  1 0 1 9 0 0 0 0 0 0\n"),
+            ("proc/sys/kernel/perf_event_paranoid", "4\n"),
+            ("sys/class/dmi/id/sys_vendor", "Google\n"),
+            ("sys/bus/virtio/devices/virtio0/device", "0x0001\n"),
+            ("sys/bus/virtio/devices/virtio1/device", "0x0013\n"),
+        ]);
+        let trials = Trials {
+            perf: Err("denied".into()),
+            user_read: false,
+            instructions: Err("no PMU".into()),
+            broker: None,
+        };
+        let findings = judge(&Facts::read(root.path()), &trials);
+        let fix = |check| {
+            findings
+                .iter()
+                .find(|finding| finding.check == check)
+                .unwrap()
+                .fixes[0]
+        };
+        assert!(fix("pmu").contains("--performance-monitoring-unit"));
+        assert_eq!(fix("perf"), "sysctl kernel.perf_event_paranoid=2");
+        assert!(fix("steal-clock").contains("+kvm-steal-time"));
+        assert!(fix("virtio").starts_with("modprobe"));
+        assert!(fix("broker").contains("VPAPI_BROKER"));
+    }
+}

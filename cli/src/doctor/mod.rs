@@ -1,0 +1,45 @@
+//! `vpapi doctor`: what can be measured here, and how to get the rest.
+//!
+//! It reads `/proc` and `/sys`, opens perf events, and contacts only a configured broker.
+
+mod facts;
+mod findings;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use self::facts::{Facts, Trials};
+use crate::table::Table;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let findings = findings::judge(&Facts::read(Path::new("/")), &Trials::make());
+    let mut out = io::stdout().lock();
+    if arguments.json {
+        writeln!(
+            out,
+            "{:#}",
+            serde_json::json!({"format": "vpapi-doctor", "version": 1, "checks": findings})
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut table = Table::new("<<<");
+    for finding in &findings {
+        table.row(&[finding.check, finding.state.name(), &finding.detail]);
+        finding
+            .fixes
+            .iter()
+            .for_each(|fix| table.row(&["", "", &format!("- {fix}")]));
+    }
+    write!(out, "{table}")?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,87 @@
+//! `vpapi exec`: runs a program that was built for PAPI on our library.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::{env, fmt, io};
+
+use anyhow::{Context, Result, ensure};
+
+/// Any of our libraries serves every version: the program's call of `PAPI_library_init` decides.
+const LIBRARY: &str = "libpapi.so.7.0";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder with vpapi's libpapi [default: ../lib from this program]
+    #[arg(long, env = "VPAPI_LIB", value_name = "DIR")]
+    lib: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let folder = match &arguments.lib {
+        Some(folder) => folder.clone(),
+        None => env::current_exe()?.with_file_name("../lib"),
+    };
+    let missing = || {
+        format!(
+            "{LIBRARY} is not in {}; name its folder with --lib",
+            folder.display()
+        )
+    };
+    ensure!(folder.join(LIBRARY).is_file(), missing());
+    let folder = folder.canonicalize().with_context(missing)?;
+    ensure!(
+        !folder.to_string_lossy().contains([' ', ':']),
+        "the loader cannot preload from {}, which has a space or a colon in it",
+        folder.display()
+    );
+    // Preloading wins over an RPATH. The search path serves `dlopen`, and machines without PAPI.
+    let error = Command::new(&arguments.command[0])
+        .args(&arguments.command[1..])
+        .envs([
+            prepended("LD_PRELOAD", folder.join(LIBRARY)),
+            prepended("LD_LIBRARY_PATH", folder),
+        ])
+        .exec();
+    Ok(CannotRun::new(&arguments.command[0], error).report())
+}
+
+fn prepended(variable: &str, first: PathBuf) -> (&str, OsString) {
+    let mut list = first.into_os_string();
+    if let Some(rest) = env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        list.extend([OsStr::new(":"), &rest]);
+    }
+    (variable, list)
+}
+
+/// The failure of `exec`.
+#[derive(Debug)]
+pub struct CannotRun(OsString, io::Error);
+
+impl CannotRun {
+    pub fn new(program: &OsStr, error: io::Error) -> Self {
+        Self(program.to_owned(), error)
+    }
+
+    /// Says so, and gives the status that a shell would.
+    pub fn report(self) -> ExitCode {
+        eprintln!("vpapi: {self}");
+        ExitCode::from(if self.1.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        })
+    }
+}
+
+impl fmt::Display for CannotRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot run {:?}: {}", self.0, self.1)
+    }
+}
+
+impl std::error::Error for CannotRun {}

@@ -1,0 +1,166 @@
+//! A child that waits before `exec` until its counters are on, and the signals meant for it.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, PipeWriter, Read, Write, pipe};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+use std::{mem, ptr};
+
+const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+
+/// Signals that are blocked in this process, to be taken one at a time.
+pub struct Signals {
+    blocked: libc::sigset_t,
+    before: libc::sigset_t,
+    /// The first signal that asked this process to end.
+    pub ending: Option<i32>,
+}
+
+impl Signals {
+    /// Must come before any thread is started, so that all of them inherit the mask.
+    pub fn block() -> Self {
+        // SAFETY: all zeroes are a valid set, and the calls get valid sets and signal numbers.
+        unsafe {
+            let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
+            // If it were ignored, children would vanish without a status.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::sigemptyset(&raw mut blocked);
+            for signal in ENDING
+                .into_iter()
+                .chain([libc::SIGCHLD, libc::SIGUSR1, libc::SIGUSR2])
+            {
+                let mut action: libc::sigaction = mem::zeroed();
+                libc::sigaction(signal, ptr::null(), &raw mut action);
+                if action.sa_sigaction != libc::SIG_IGN {
+                    libc::sigaddset(&raw mut blocked, signal);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const blocked, &raw mut before);
+            Self {
+                blocked,
+                before,
+                ending: None,
+            }
+        }
+    }
+
+    /// Waits for one signal, and passes it on unless the terminal has sent it to `child` too.
+    fn relay(&mut self, child: i32, until: Option<Instant>) {
+        let timeout = until.map(|until| {
+            let left = until.saturating_duration_since(Instant::now());
+            libc::timespec {
+                tv_sec: left.as_secs().cast_signed(),
+                tv_nsec: left.subsec_nanos().into(),
+            }
+        });
+        let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: the pointers are valid or null. The child is not reaped, so its id is its own.
+        unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            let signal = libc::sigtimedwait(&raw const self.blocked, &raw mut info, timeout);
+            let from_keyboard = info.si_code == libc::SI_KERNEL && signal != libc::SIGHUP;
+            if signal > 0 && signal != libc::SIGCHLD && !from_keyboard {
+                libc::kill(child, signal);
+            }
+            self.ending = self.ending.or(ENDING.contains(&signal).then_some(signal));
+        }
+    }
+}
+
+/// If it is dropped before its release, the command never runs.
+pub struct Held {
+    pub pid: i32,
+    gate: PipeWriter,
+    /// `spawn` returns only after `exec`.
+    spawner: JoinHandle<io::Result<()>>,
+}
+
+impl Held {
+    pub fn spawn(mut command: Command, signals: &Signals) -> io::Result<Self> {
+        let ((mut wait, gate), (mut hear, mut tell)) = (pipe()?, pipe()?);
+        let (parents_end, mask) = (gate.as_raw_fd(), signals.before);
+        // SAFETY: the closure makes only system calls that are safe after `fork`. The descriptor
+        // that it closes is the child's copy, which nothing there uses.
+        unsafe {
+            command.pre_exec(move || {
+                libc::close(parents_end);
+                tell.write_all(&libc::getpid().to_ne_bytes())?;
+                if wait.read_exact(&mut [0]).is_err() {
+                    libc::_exit(1);
+                }
+                libc::sigprocmask(libc::SIG_SETMASK, &raw const mask, ptr::null_mut());
+                Ok(())
+            });
+        }
+        let spawner = thread::Builder::new().spawn(move || command.spawn().map(drop))?;
+        let mut pid = [0; 4];
+        match hear.read_exact(&mut pid) {
+            Ok(()) => Ok(Self {
+                pid: i32::from_ne_bytes(pid),
+                gate,
+                spawner,
+            }),
+            Err(error) => join(spawner).and(Err(error)),
+        }
+    }
+
+    /// Lets it go on. This fails if `exec` does.
+    pub fn release(mut self) -> io::Result<Running> {
+        self.gate.write_all(&[0])?;
+        join(self.spawner).map(|()| Running(self.pid))
+    }
+}
+
+fn join(spawner: JoinHandle<io::Result<()>>) -> io::Result<()> {
+    spawner
+        .join()
+        .map_err(|_| io::Error::other("the thread that starts it failed"))?
+}
+
+pub struct Running(i32);
+
+impl Running {
+    /// Whether it ended before `until`. It is left unreaped, so that `/proc` still has its IO.
+    pub fn wait(&self, signals: &mut Signals, until: Option<Instant>) -> io::Result<bool> {
+        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        loop {
+            // SAFETY: the call fills in `info`, or leaves its zero in the process id.
+            unsafe {
+                let mut info: libc::siginfo_t = mem::zeroed();
+                if libc::waitid(libc::P_PID, self.0.cast_unsigned(), &raw mut info, flags) != 0 {
+                    return Err(io::Error::last_os_error());
+                }
+                if info.si_pid() != 0 {
+                    return Ok(true);
+                }
+            }
+            if until.is_some_and(|until| until <= Instant::now()) {
+                return Ok(false);
+            }
+            signals.relay(self.0, until);
+        }
+    }
+
+    /// Its status as a shell gives it, and what it and the children that it waited for used.
+    pub fn reap(self) -> io::Result<(u8, libc::rusage)> {
+        let mut status = 0;
+        // SAFETY: all zeroes are a valid `rusage`, and both pointers are valid.
+        let usage = unsafe {
+            let mut usage = mem::zeroed();
+            if libc::wait4(self.0, &raw mut status, 0, &raw mut usage) < 0 {
+                return Err(io::Error::last_os_error());
+            }
+            usage
+        };
+        let code = if libc::WIFSIGNALED(status) {
+            128 + libc::WTERMSIG(status)
+        } else {
+            libc::WEXITSTATUS(status)
+        };
+        Ok((u8::try_from(code).unwrap_or(u8::MAX), usage))
+    }
+}

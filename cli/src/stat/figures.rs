@@ -1,0 +1,184 @@
+//! The figures that every run gets, whichever events were asked for.
+
+use vpapi_counters::machine::{Machine, StealAccounting};
+use vpapi_counters::steal;
+
+use super::correction::Times;
+use super::meters::Meters;
+use crate::record::names::*;
+use crate::record::{Run, Value};
+
+const PERF_CLOCK: &str = "perf::TASK-CLOCK";
+const VM_STEAL: &str = "vm:::steal_ns";
+const VM_RAN: &str = "vm:::run_ns";
+const VM_OVERHEAD: &str = "vm:::host_overhead_ns";
+const KERNEL_STEAL: &str = "stealtime:::TOTAL";
+const ENERGY: &str = "energy";
+const STORAGE: [&str; 2] = ["io:::read_bytes", "io:::write_bytes"];
+/// Left out where the host cannot see them.
+const OF_THE_VM: [&str; 6] = [
+    VM_RAN,
+    "vm:::exits",
+    "vm:::disk_read_bytes",
+    "vm:::disk_write_bytes",
+    "vm:::net_rx_bytes",
+    "vm:::net_tx_bytes",
+];
+
+/// What holds for all runs on this machine.
+pub struct Figures {
+    pub is_virtual: bool,
+    accounting: Option<StealAccounting>,
+    /// The event of each CPU package, or why there is none.
+    packages: vpapi::Result<Vec<String>>,
+}
+
+impl Figures {
+    pub fn of(machine: &Machine) -> Self {
+        let rapl = vpapi::components()
+            .iter()
+            .filter(|component| component.name() == "rapl");
+        let events: vpapi::Result<Vec<_>> = rapl.map(|rapl| rapl.events()).collect();
+        let packages = events.map(|events| {
+            let names = events.into_iter().flatten().map(|event| event.name);
+            names
+                .filter(|name| name.contains("PACKAGE_ENERGY"))
+                .collect()
+        });
+        let is_virtual = machine.is_virtual();
+        Self {
+            is_virtual,
+            accounting: is_virtual.then(|| machine.steal_accounting()).flatten(),
+            packages,
+        }
+    }
+
+    pub fn add_to(&self, meters: &mut Meters, run: &mut Run) {
+        let mut note = |name: &str, outcome: vpapi::Result<()>| {
+            run.unknown.extend(
+                outcome
+                    .err()
+                    .map(|error| (name.to_owned(), error.to_string())),
+            );
+        };
+        // The kernel's own account of CPU time stands in where perf is forbidden.
+        meters.add(PERF_CLOCK).ok();
+        for name in STORAGE {
+            note(name, meters.add(name));
+        }
+        let packages = self.packages.clone();
+        note(
+            ENERGY,
+            packages.and_then(|names| names.iter().try_for_each(|name| meters.add(name))),
+        );
+        if self.is_virtual {
+            note(OVERHEAD, meters.add(VM_OVERHEAD));
+            match meters.add(VM_STEAL) {
+                Ok(()) => OF_THE_VM
+                    .into_iter()
+                    .for_each(|name| drop(meters.add(name))),
+                Err(_) => note(STEAL, meters.add(KERNEL_STEAL)),
+            }
+        }
+    }
+
+    /// Adds the kernel's accounts, and what follows from them. `busy_ns` is the whole machine's.
+    pub fn complete(&self, run: &mut Run, wall_ns: i64, busy_ns: u64, usage: &libc::rusage) {
+        let ns = |time: libc::timeval| time.tv_sec * 1_000_000_000 + time.tv_usec * 1000;
+        let (user, system) = (ns(usage.ru_utime), ns(usage.ru_stime));
+        let accounts = [
+            (WALL, wall_ns),
+            ("context_switches", usage.ru_nvcsw + usage.ru_nivcsw),
+            ("page_faults", usage.ru_minflt + usage.ru_majflt),
+            ("max_resident_bytes", usage.ru_maxrss * 1024),
+        ];
+        let values = &mut run.values;
+        values
+            .extend(accounts.map(|(name, value)| (name.to_owned(), Value::exact(value, "kernel"))));
+        // Their sum is exact, and the kernel divides it by sampling.
+        values.extend(
+            [(USER, user), (SYSTEM, system)]
+                .map(|(name, ns)| (name.to_owned(), Value::estimate(ns as f64, "kernel"))),
+        );
+        if let Some(clock) = values.remove(PERF_CLOCK) {
+            values.insert(TASK_CLOCK.into(), clock);
+        }
+        if self.is_virtual {
+            self.correct(run, (user + system) as f64, wall_ns as f64, busy_ns as f64);
+        } else {
+            let plain = [
+                (STEAL, 0),
+                (OVERHEAD, 0),
+                (RAN, user + system),
+                (CORRECTED_WALL, wall_ns),
+            ];
+            values.extend(
+                plain.map(|(name, value)| (name.to_owned(), Value::exact(value, "kernel"))),
+            );
+        }
+    }
+
+    fn correct(&self, run: &mut Run, cpu: f64, wall: f64, busy: f64) {
+        let get = |name| run.values.get(name).filter(|value| value.gap.is_none());
+        let steal =
+            (get(VM_STEAL).map(|steal| (steal, 1))).or_else(|| Some((get(KERNEL_STEAL)?, 1000)));
+        let mut derived = Vec::new();
+        if let Some((vm_steal, unit)) = steal {
+            let times = Times {
+                cpu,
+                task_clock: get(TASK_CLOCK).map(Value::number),
+                vm_ran: get(VM_RAN).map_or(busy, Value::number),
+                vm_steal: vm_steal.number() * unit as f64,
+            };
+            let own = times.correct(self.accounting);
+            let threads = ((own.ran + own.steal) / wall).max(1.0);
+            let estimate = |value| Value::estimate(value, &vm_steal.source);
+            let high = vm_steal.bounds().1.map(|high| high.saturating_mul(unit));
+            derived.extend([
+                (
+                    STEAL,
+                    Value {
+                        low: Some(0),
+                        high,
+                        ..estimate(own.steal)
+                    },
+                ),
+                (RAN, estimate(own.ran)),
+                (CORRECTED_WALL, estimate(wall - own.steal / threads)),
+            ]);
+            let part = |overhead: &Value| {
+                (
+                    OVERHEAD,
+                    estimate((overhead.number() * own.share).min(own.ran)),
+                )
+            };
+            derived.extend(get(VM_OVERHEAD).map(part));
+        }
+        run.values.extend(
+            derived
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value)),
+        );
+        for name in [STEAL, OVERHEAD]
+            .into_iter()
+            .filter(|name| !run.values.contains_key(*name))
+        {
+            run.unknown
+                .entry(name.into())
+                .or_insert_with(|| "the VM's totals had a gap".into());
+        }
+    }
+}
+
+/// How long all CPUs have run anything, by the kernel's ticks.
+pub fn busy_ns() -> std::io::Result<u64> {
+    let mut busy = 0;
+    steal::read(|line| {
+        busy = if line.cpu.is_none() {
+            line.busy_ns
+        } else {
+            busy
+        }
+    })
+    .map(|()| busy)
+}

@@ -1,0 +1,105 @@
+//! The event sets around one run. They are kept apart, so that one failure costs only its own.
+
+use anyhow::{Result, bail};
+use vpapi::{ErrorKind, EventSet, Options, Source, Target};
+
+use crate::record::{Run, Value, Values};
+
+pub struct Meters {
+    options: Options,
+    /// Each set after its component and source.
+    sets: Vec<((String, Source), EventSet)>,
+}
+
+impl Meters {
+    /// For the process `pid` and all that it starts.
+    pub fn new(pid: i32) -> Self {
+        let mut options = Options::default();
+        (options.target, options.inherit) = (Target::Thread(pid), true);
+        Self {
+            options,
+            sets: Vec::new(),
+        }
+    }
+
+    /// Adds what the user asked for. A misspelt name is an error, and any other failure is noted.
+    pub fn require(&mut self, name: &str, run: &mut Run) -> Result<()> {
+        match self.add(name) {
+            Err(error)
+                if [ErrorKind::UnknownEvent, ErrorKind::BadModifier].contains(&error.kind()) =>
+            {
+                bail!("{error}; `vpapi events` lists what can be counted")
+            }
+            Err(error) => drop(run.unknown.insert(name.to_owned(), error.to_string())),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, name: &str) -> vpapi::Result<()> {
+        let mut names = self.sets.iter().flat_map(|(_, set)| set.events());
+        if names.any(|known| known == name) {
+            return Ok(());
+        }
+        drop(names);
+        let mut alone = EventSet::with_options(self.options);
+        alone.add(name)?;
+        let component = name.split_once(":::").map_or("", |parts| parts.0);
+        let key = (
+            component.to_ascii_lowercase(),
+            alone.source(0).unwrap_or(Source::Kernel),
+        );
+        let Some((_, set)) = self.sets.iter_mut().find(|(own, _)| *own == key) else {
+            self.sets.push((key, alone));
+            return Ok(());
+        };
+        drop(alone);
+        set.add(name).or_else(|error| {
+            let mut options = set.options();
+            if error.kind() != ErrorKind::Conflict
+                || std::mem::replace(&mut options.multiplex, true)
+            {
+                return Err(error);
+            }
+            set.set_options(options)?;
+            set.add(name)
+        })
+    }
+
+    /// The sets that were added first are started last, and read first.
+    pub fn start(&mut self, run: &mut Run) {
+        for (_, set) in self.sets.iter_mut().rev() {
+            if let Err(error) = set.start() {
+                note(set, &error, run);
+            }
+        }
+        self.sets.retain(|(_, set)| set.is_running());
+    }
+
+    /// The counts so far of the sets that can be read.
+    pub fn read(&mut self) -> Values {
+        let mut run = Run::default();
+        self.read_into(&mut run);
+        run.values
+    }
+
+    pub fn read_into(&mut self, run: &mut Run) {
+        for (_, set) in &mut self.sets {
+            match set.read() {
+                Ok(readings) => run.values.extend(
+                    set.events()
+                        .map(str::to_owned)
+                        .zip(readings.into_iter().map(Value::from)),
+                ),
+                Err(error) => note(set, &error, run),
+            }
+        }
+    }
+}
+
+fn note(set: &EventSet, error: &vpapi::Error, run: &mut Run) {
+    run.unknown.extend(
+        set.events()
+            .map(|name| (name.to_owned(), error.to_string())),
+    );
+}

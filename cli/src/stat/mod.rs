@@ -1,0 +1,196 @@
+//! `vpapi stat`: measures a command, with all its threads and children.
+
+mod child;
+mod correction;
+mod figures;
+mod meters;
+mod regions;
+mod report;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use vpapi_counters::machine::Machine;
+
+use self::child::{Held, Running, Signals};
+use self::figures::Figures;
+use self::meters::Meters;
+use self::regions::Collector;
+use crate::exec::CannotRun;
+use crate::record::{Description, Output, Record, Run, Values, names};
+use crate::table::duration;
+
+const MAX_EVENTS: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Events to count, separated by commas; times, steal, IO and energy always are
+    #[arg(short, long, default_value = "PAPI_TOT_INS,PAPI_TOT_CYC")]
+    events: Vec<String>,
+    /// Run the command this many times, or until it fails
+    #[arg(short, long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    repeats: u32,
+    /// Also print the counts every MS milliseconds
+    #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u32).range(10..))]
+    interval: Option<u32>,
+    /// Write the run record, for `vpapi compare`
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let events: Vec<_> = arguments
+        .events
+        .iter()
+        .flat_map(|list| split_events(list))
+        .collect();
+    ensure!(
+        events.len() <= MAX_EVENTS,
+        "at most {MAX_EVENTS} events can be counted"
+    );
+    vpapi::Config::get()?;
+    // Only a trial: a draft that lay there during the runs might get in the command's way.
+    arguments.output.as_deref().map(Output::new).transpose()?;
+    let mut measurer = Measurer {
+        signals: Signals::block(),
+        figures: Figures::of(&Machine::this()),
+        arguments,
+        events,
+    };
+    let mut record = Record {
+        command: arguments
+            .command
+            .iter()
+            .map(|word| word.to_string_lossy().into())
+            .collect(),
+        machine: Some(Description::read(Path::new("/"))),
+        ..Record::of(Vec::new())
+    };
+    let mut status = 0;
+    for number in 1..=arguments.repeats {
+        let run = match measurer.measure() {
+            Ok(run) => run,
+            Err(error) => return Ok(error.downcast::<CannotRun>()?.report()),
+        };
+        if arguments.repeats > 1 {
+            let wall = duration(run.values[names::WALL].number());
+            say(format_args!(
+                "vpapi: run {number} of {}: {wall}\n",
+                arguments.repeats
+            ));
+        }
+        status = run.status;
+        record.runs.push(run);
+        if status != 0 || measurer.signals.ending.is_some() {
+            break;
+        }
+    }
+    say(report::summary(&record, &measurer.events));
+    if let Some(path) = &arguments.output {
+        Output::new(path)?.write(&(serde_json::to_string_pretty(&record)? + "\n"))?;
+    }
+    Ok(status.into())
+}
+
+/// Standard output belongs to the command, and a closed standard error must not lose its status.
+fn say(text: impl std::fmt::Display) {
+    io::stderr().write_all(text.to_string().as_bytes()).ok();
+}
+
+/// Splits at the commas that are not inside `PMU/.../`.
+fn split_events(list: &str) -> Vec<String> {
+    let mut inside = false;
+    let names = list.split(|c| {
+        inside ^= c == '/';
+        c == ',' && !inside
+    });
+    names
+        .map(|name| name.trim().to_owned())
+        .filter(|name| !name.is_empty())
+        .collect()
+}
+
+struct Measurer<'a> {
+    arguments: &'a Arguments,
+    events: Vec<String>,
+    figures: Figures,
+    signals: Signals,
+}
+
+impl Measurer<'_> {
+    fn measure(&mut self) -> Result<Run> {
+        let program = &self.arguments.command[0];
+        let mut command = Command::new(program);
+        command.args(&self.arguments.command[1..]);
+        let countable = |name: &&String| vpapi::query(name, &vpapi::Options::default()).is_ok();
+        let for_regions: Vec<_> = self.events.iter().filter(countable).cloned().collect();
+        let collector = Collector::new(&mut command, &for_regions, self.figures.is_virtual)?;
+        let held = Held::spawn(command, &self.signals).context("cannot start a process")?;
+
+        let (mut run, mut meters) = (Run::default(), Meters::new(held.pid));
+        for name in &self.events {
+            meters.require(name, &mut run)?;
+        }
+        self.figures.add_to(&mut meters, &mut run);
+        meters.start(&mut run);
+        let busy = || figures::busy_ns().context("cannot read /proc/stat");
+        let (busy_before, start) = (busy()?, Instant::now());
+        let child = held
+            .release()
+            .map_err(|error| CannotRun::new(program, error))?;
+        self.wait(&child, start, &mut meters)?;
+        let wall_ns = i64::try_from(start.elapsed().as_nanos())?;
+        meters.read_into(&mut run);
+        let busy_ns = busy()?.saturating_sub(busy_before);
+
+        let usage;
+        (run.status, usage) = child.reap()?;
+        self.figures.complete(&mut run, wall_ns, busy_ns, &usage);
+        if let Some(clock) = run.values.get(names::TASK_CLOCK).cloned() {
+            let asked = self.events.iter().find(|name| *name == "perf::TASK-CLOCK");
+            run.values.extend(asked.map(|name| (name.clone(), clock)));
+        }
+        match collector.collect() {
+            Ok(regions) => run.regions = regions,
+            Err(error) => say(format_args!("vpapi: the regions are left out: {error:#}\n")),
+        }
+        Ok(run)
+    }
+
+    fn wait(&mut self, child: &Running, start: Instant, meters: &mut Meters) -> io::Result<()> {
+        let period = self
+            .arguments
+            .interval
+            .map(|ms| Duration::from_millis(ms.into()));
+        let (mut next, mut before) = (period.map(|period| start + period), Values::new());
+        while !child.wait(&mut self.signals, next)? {
+            let now = meters.read();
+            say(report::interval(
+                start.elapsed().as_secs_f64(),
+                &before,
+                &now,
+            ));
+            before.extend(now);
+            // A reading that was late is not made up for.
+            next = next
+                .zip(period)
+                .map(|(last, period)| (last + period).max(Instant::now() + period / 2));
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn commas_inside_an_event_do_not_split_it() {
+    assert_eq!(
+        split_events("cs, cpu/event=1,umask=2/u,,r11"),
+        ["cs", "cpu/event=1,umask=2/u", "r11"]
+    );
+}
