@@ -1,4 +1,4 @@
-.PHONY: stage setup lint test demo bench upstream-tests accuracy test-libvirt bench-agent
+.PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent
 
 # target/stage for this machine, and target/lab/ARCH for the lab.
 stage:
@@ -23,8 +23,11 @@ demo bench accuracy: setup
 upstream-tests: setup
 	cargo run -p vpapi-tests --bin upstream
 
-test-libvirt: setup
-	cargo test -p vpapi-tests --test operators -- --ignored libvirt
-
 bench-agent: setup
 	cargo run --release -p vpapi-tests --bin bench_agent
+
+# The tests that are too slow for every change.
+test-slow:
+	scripts/setup --slow
+	scripts/stage
+	scripts/test -- --ignored

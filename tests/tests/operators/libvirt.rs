@@ -1,4 +1,4 @@
-//! A guest that real libvirt starts. `make test-libvirt` runs this.
+//! A guest that real libvirt starts. `make test-slow` runs this.
 
 use std::process::Command;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use vpapi_tests::{checkout, host_spec};
 use crate::support::{assert_near, count, snapshot, vm};
 
 #[test]
-#[ignore = "downloads libvirt and boots a guest from cold; `make test-libvirt` runs it"]
+#[ignore = "downloads libvirt and boots a guest from cold; `make test-slow` runs it"]
 fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
     let (scripts, tree) = (
         checkout().join("tests/libvirt"),
