@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fmt, io};
 
@@ -13,7 +13,7 @@ const LIBRARY: &str = "libpapi.so.7.0";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder with vpapi's libpapi [default: ../lib from this program]
+    /// The folder with vpapi's libpapi [default: the one installed with this program]
     #[arg(long, env = "VPAPI_LIB", value_name = "DIR")]
     lib: Option<PathBuf>,
     /// The command and its arguments
@@ -24,7 +24,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let folder = match &arguments.lib {
         Some(folder) => folder.clone(),
-        None => env::current_exe()?.with_file_name("../lib"),
+        None => installed_beside(&env::current_exe()?),
     };
     let missing = || {
         format!(
@@ -48,6 +48,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         ])
         .exec();
     Ok(CannotRun::new(&arguments.command[0], error).report())
+}
+
+/// An installation keeps its libpapi apart from the system's. The build's stage does not.
+fn installed_beside(program: &Path) -> PathBuf {
+    let stage = program.with_file_name("../lib");
+    let installed = stage.join("vpapi/lib");
+    if installed.is_dir() { installed } else { stage }
 }
 
 fn prepended(variable: &str, first: PathBuf) -> (&str, OsString) {

@@ -17,11 +17,46 @@ pub fn si(value: f64) -> String {
     format!("{value:.1}E")
 }
 
+/// A value of the figure `name`: a duration if that ends in `_ns`, and otherwise a whole number.
+pub fn figure(name: &str, value: f64) -> String {
+    if name.ends_with("_ns") {
+        return duration(value);
+    }
+    let mut digits = format!("{:.0}", value.abs());
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    if value <= -0.5 {
+        format!("-{digits}")
+    } else {
+        digits
+    }
+}
+
+pub fn duration(ns: f64) -> String {
+    match ns.abs() {
+        ..0.5 => "0 s".to_owned(),
+        ..1e3 => format!("{ns:.0} ns"),
+        ..1e6 => format!("{:.1} us", ns / 1e3),
+        ..1e9 => format!("{:.1} ms", ns / 1e6),
+        _ => format!("{:.3} s", ns / 1e9),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_grouped_or_given_a_unit() {
+        let shown = [999.0, 1000.0, -1_234_567.0].map(|value| figure("faults", value));
+        assert_eq!(shown, ["999", "1,000", "-1,234,567"]);
+        assert_eq!(figure("wall_ns", 1_500_000.0), "1.5 ms");
+    }
+
     #[test]
     fn rounding_never_gives_a_fourth_digit() {
-        let shown = [0.0, 0.25, 7.0, 999.4, 999.6, 9996.0, 33_554_432.0].map(super::si);
+        let shown = [0.0, 0.25, 7.0, 999.4, 999.6, 9996.0, 33_554_432.0].map(si);
         assert_eq!(shown, ["0", "0.25", "7", "999", "1.00k", "10.0k", "33.6M"]);
     }
 }

@@ -9,6 +9,7 @@ mod exec;
 mod fixture;
 mod human;
 mod import;
+mod json;
 mod record;
 mod stat;
 mod table;
@@ -18,7 +19,7 @@ mod vms;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Performance counters, steal, IO and energy, in and around virtual machines.
 #[derive(Parser)]
@@ -40,6 +41,8 @@ enum Command {
     Validate(validate::Arguments),
     /// List this host's VMs, with their totals
     Vms(vms::Arguments),
+    #[command(hide = true)]
+    Manuals(vpapi_manuals::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +55,9 @@ fn main() -> ExitCode {
         Command::Top(arguments) => top::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Vms(arguments) => vms::run(&arguments),
+        Command::Manuals(arguments) => arguments
+            .write(Command::command())
+            .map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         let kind = error.downcast_ref().map(io::Error::kind);

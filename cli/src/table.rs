@@ -19,11 +19,11 @@ impl Table {
         }
     }
 
-    pub fn row(&mut self, cells: &[&str]) {
+    pub fn row(&mut self, cells: &[impl AsRef<str>]) {
         self.rows.push(
             cells
                 .iter()
-                .map(|cell| printable(cell).into_owned())
+                .map(|cell| printable(cell.as_ref()).into_owned())
                 .collect(),
         );
     }
@@ -52,37 +52,4 @@ impl fmt::Display for Table {
         }
         Ok(())
     }
-}
-
-/// A value of the figure `name`: a duration if that ends in `_ns`, and otherwise a whole number.
-pub fn figure(name: &str, value: f64) -> String {
-    if name.ends_with("_ns") {
-        return duration(value);
-    }
-    let mut digits = format!("{:.0}", value.abs());
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    if value <= -0.5 {
-        format!("-{digits}")
-    } else {
-        digits
-    }
-}
-
-pub fn duration(ns: f64) -> String {
-    match ns.abs() {
-        ..0.5 => "0 s".to_owned(),
-        ..1e3 => format!("{ns:.0} ns"),
-        ..1e6 => format!("{:.1} us", ns / 1e3),
-        ..1e9 => format!("{:.1} ms", ns / 1e6),
-        _ => format!("{:.3} s", ns / 1e9),
-    }
-}
-
-#[test]
-fn figures_are_grouped_or_given_a_unit() {
-    let shown = [999.0, 1000.0, -1_234_567.0].map(|value| figure("faults", value));
-    assert_eq!(shown, ["999", "1,000", "-1,234,567"]);
-    assert_eq!(figure("wall_ns", 1_500_000.0), "1.5 ms");
 }

@@ -6,10 +6,9 @@ use std::{
 };
 
 use anyhow::Result;
-use unicode_width::UnicodeWidthStr;
 use vpapi_snapshot::{Snapshot, Vm, printable};
 
-use crate::{agent::Agent, human::si};
+use crate::{agent::Agent, human::si, json, table::Table};
 
 /// The options.
 #[derive(clap::Args)]
@@ -25,7 +24,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let snapshot = arguments.agent.snapshot()?;
     let text = if arguments.json {
-        json(&snapshot)?
+        json::text(&snapshot)?
     } else {
         table(&snapshot)
     };
@@ -33,21 +32,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// JSON leaves some characters unescaped that a terminal would obey.
-fn json(snapshot: &Snapshot) -> Result<String> {
-    let mut safe = String::new();
-    for c in serde_json::to_string_pretty(snapshot)?.chars() {
-        if c != '\n' && vpapi_snapshot::is_active(c) {
-            safe += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            safe.push(c);
-        }
-    }
-    Ok(safe)
-}
-
 fn table(snapshot: &Snapshot) -> String {
-    const TEXT_COLUMNS: usize = 2;
     if snapshot.vms.is_empty() {
         return "No VM is running. `vpapi-agent check` says if one is being ignored.".into();
     }
@@ -55,30 +40,12 @@ fn table(snapshot: &Snapshot) -> String {
         "VM", "KIND", "PID", "CID", "VCPUS", "RUN s", "STEAL s", "EXITS", "READ B", "WRITE B",
         "RX B", "TX B", "ENERGY J",
     ];
-    let rows: Vec<_> = [heading.map(String::from)]
-        .into_iter()
-        .chain(snapshot.vms.iter().map(row))
-        .collect();
-    let widths: Vec<_> = (0..heading.len())
-        .map(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0))
-        .collect();
-    let line = |row: &[String; 13]| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .enumerate()
-            .map(|(at, (cell, width))| {
-                let padding = " ".repeat(width - cell.width());
-                if at < TEXT_COLUMNS {
-                    format!("{cell}{padding}")
-                } else {
-                    format!("{padding}{cell}")
-                }
-            });
-        cells.collect::<Vec<_>>().join("  ")
-    };
-    let mut lines: Vec<_> = rows.iter().map(line).collect();
-    lines.push("\n- not visible, or no such device   ~ estimate".into());
+    let mut table = Table::new("<<>>>>>>>>>>>");
+    table.row(&heading);
+    snapshot.vms.iter().for_each(|vm| table.row(&row(vm)));
+    let mut lines = vec![format!(
+        "{table}\n- not visible, or no such device   ~ estimate"
+    )];
     lines.extend(causes(snapshot));
     lines.join("\n")
 }

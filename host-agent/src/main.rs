@@ -3,7 +3,7 @@
 use std::{io, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use vpapi_agent::{
     check,
     daemon::{self, Settings},
@@ -32,6 +32,8 @@ enum Command {
     /// Run a tiny guest under KVM to prove guest-only counting. Exits with 0 if that works, 3 if
     /// the host has no counters for guests, and 1 otherwise
     Selftest,
+    #[command(hide = true)]
+    Manuals(vpapi_manuals::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -45,9 +47,10 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<ExitCode> {
-    match arguments.command {
+    match &arguments.command {
         None => daemon::run(&arguments.settings)?,
         Some(Command::Check) => check::run(&arguments.settings.load()?, &mut io::stdout())?,
+        Some(Command::Manuals(manuals)) => manuals.write(Arguments::command())?,
         Some(Command::Selftest) => match selftest::run(&mut io::stdout())? {
             Verdict::Pass => {}
             Verdict::NoCounters => return Ok(ExitCode::from(3)),

@@ -5,7 +5,7 @@ use vpapi_snapshot::printable;
 use super::causes::Part;
 use super::comparison::{Comparison, Scope};
 use super::words;
-use crate::table::duration;
+use crate::human::duration;
 
 const HEAD: &str = r#"<!DOCTYPE html>
 <html lang="en">

@@ -104,7 +104,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn render(arguments: &Arguments, comparisons: &[Comparison]) -> Result<String> {
     if arguments.json {
         let json = serde_json::json!({"format": "vpapi-comparison", "version": 1, "comparisons": comparisons});
-        return Ok(format!("{json:#}\n"));
+        return Ok(crate::json::text(&json)? + "\n");
     }
     if arguments.csv {
         return text::csv(comparisons);

@@ -65,7 +65,7 @@ fn table<const N: usize>(
 ) -> String {
     let mut table = Table::new(alignments);
     table.row(&heads);
-    rows.for_each(|cells| table.row(&cells.each_ref().map(String::as_str)));
+    rows.for_each(|cells| table.row(&cells));
     table.to_string()
 }
 

@@ -3,7 +3,7 @@
 use super::causes::{Cause, Part};
 use super::comparison::{Figure, Scope, Verdict};
 use super::statistics::Change;
-use crate::table::{duration, figure};
+use crate::human::{duration, figure};
 
 pub const CAUSE_HEADS: [&str; 4] = ["cause", "extra time", "95% interval", "share"];
 pub const FIGURE_HEADS: [&str; 6] = [

@@ -21,8 +21,8 @@ use self::figures::Figures;
 use self::meters::Meters;
 use self::regions::Collector;
 use crate::exec::CannotRun;
+use crate::human::duration;
 use crate::record::{Description, Output, Record, Run, Values, names};
-use crate::table::duration;
 
 const MAX_EVENTS: usize = 64;
 
@@ -94,7 +94,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     say(report::summary(&record, &measurer.events));
     if let Some(path) = &arguments.output {
-        Output::new(path)?.write(&(serde_json::to_string_pretty(&record)? + "\n"))?;
+        Output::new(path)?.write(&(crate::json::text(&record)? + "\n"))?;
     }
     Ok(status.into())
 }

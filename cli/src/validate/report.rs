@@ -5,6 +5,8 @@ use std::fmt;
 use serde::Serialize;
 use vpapi::Reading;
 
+use crate::table::Table;
+
 /// The call of a kernel adds at most this many events to its known count.
 const CALL: f64 = 50.0;
 /// A good event is within this part of the truth.
@@ -123,26 +125,18 @@ impl fmt::Display for EventReport {
         let Some(findings) = &self.findings else {
             return writeln!(f, "  {}", self.cause.as_deref().unwrap_or_default());
         };
-        writeln!(
-            f,
-            "  {:<20}{:>12}{:>10}{:>10}{:>8}",
-            "kernel", "truth", "error", "spread", "exact"
-        )?;
-        for Trial {
-            kernel,
-            truth,
-            error,
-            spread,
-            repeats,
-            exact,
-        } in &findings.trials
-        {
-            writeln!(
-                f,
-                "  {kernel:<20}{truth:>12}{error:>+10}{spread:>10}{:>8}",
-                format!("{exact}/{repeats}")
-            )?;
+        let mut table = Table::new("<>>>>");
+        table.row(&["kernel", "truth", "error", "spread", "exact"]);
+        for trial in &findings.trials {
+            table.row(&[
+                trial.kernel.to_owned(),
+                trial.truth.to_string(),
+                format!("{:+}", trial.error),
+                trial.spread.to_string(),
+                format!("{}/{}", trial.exact, trial.repeats),
+            ]);
         }
+        write!(f, "{table}")?;
         let each =
             |count: Option<f64>| count.map_or("unknown".into(), |count| format!("{count:.2}"));
         writeln!(f, "  source: {}", findings.source)?;
