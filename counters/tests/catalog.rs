@@ -37,10 +37,10 @@ fn instructions_and_cycles_need_no_knowledge_of_the_cpu() {
         unknown.resolve("PAPI_L1_DCM"),
         Err(CatalogError::Unavailable { .. })
     ));
-    assert!(matches!(
-        unknown.resolve("PAPI_NONSENSE"),
-        Err(CatalogError::Unknown(_))
-    ));
+    for name in ["PAPI_NONSENSE", "NONSENSE", "no such event", ":u"] {
+        let error = CatalogError::Unknown(name.into());
+        assert_eq!(unknown.resolve(name), Err(error));
+    }
 }
 
 #[test]

@@ -16,8 +16,8 @@ pub(super) enum Family {
     Intel,
     Zen2,
     Zen3,
-    /// Zen 4 and Zen 5.
     Zen4,
+    Zen5,
     /// Any other AMD CPU.
     Amd,
     NeoverseN1,
@@ -68,7 +68,8 @@ impl Family {
         match signature {
             (0x17, 0x30..) => Self::Zen2,
             (0x19, 0..=0x0f | 0x20..=0x5f) => Self::Zen3,
-            (0x19, _) | (0x1a, 0..=0x4f | 0x60..=0x7f) => Self::Zen4,
+            (0x19, _) => Self::Zen4,
+            (0x1a, 0..=0x4f | 0x60..=0x7f) => Self::Zen5,
             _ => Self::Amd,
         }
     }

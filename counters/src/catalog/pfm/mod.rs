@@ -104,6 +104,10 @@ pub(super) fn resolve(name: &str, cores: &Cores) -> Result<Native, CatalogError>
     let colons = name.replace('.', ":");
     let (pmu, rest) = colons.split_at(colons.find("::").map_or(0, |at| at + 2));
     let (base, rest) = modifiers::split(rest);
+    // libpfm4 would call these bad attributes.
+    if !base.starts_with(char::is_alphanumeric) || base.contains(char::is_whitespace) {
+        return Err(CatalogError::Unknown(name.to_owned()));
+    }
     let (domain, masks) = modifiers::parse(name, rest)?;
     let event = masks
         .iter()

@@ -8,7 +8,6 @@ use super::{BRANCHES, Table};
 const MISPREDICTED: Code = Generic("BRANCH-MISSES", PERF_COUNT_HW_BRANCH_MISSES);
 const TAKEN: Code = Raw(0xc4);
 const CONDITIONAL: Code = Raw(0xd1);
-const L2_DATA_REQUESTS: Code = Raw(0xe860);
 const L2_FETCHES: Code = Raw(0x1060);
 const ITLB_MISSES_THAT_HIT_L2: Code = Raw(0x84);
 
@@ -47,7 +46,6 @@ pub const ZEN: Table = &[
     (&["BR_PRC"], &[(1, CONDITIONAL), (-1, MISPREDICTED)]),
 
     (&["L1_DCA"], &[(1, Raw(0x0729))]),
-    (&["L1_DCM", "L2_DCR"], &[(1, L2_DATA_REQUESTS)]),
     (&["L1_ICM", "L2_ICA", "L2_ICR"], &[(1, L2_FETCHES)]),
     (&["L2_ICM"], &[(1, l2(0x01))]),
     (&["L2_ICH"], &[(1, l2(0x06))]),
@@ -65,6 +63,9 @@ pub const BEFORE_ZEN_4: Table = &[
     (&["FP_INS"], &[(1, Raw(0x07cb))]),
 ];
 
+/// The data cache's requests to L2. Zen 5 has no mask bit for a change to a writable state.
+pub const BEFORE_ZEN_5: Table = &[(&["L1_DCM", "L2_DCR"], &[(1, Raw(0xe860))])];
+
 pub const ZEN_2: Table = &[(
     &["TLB_IM"],
     &[(1, ITLB_MISSES_THAT_HIT_L2), (1, Raw(0x0785))],
@@ -75,9 +76,17 @@ pub const SINCE_ZEN_3: Table = &[(
     &[(1, ITLB_MISSES_THAT_HIT_L2), (1, Raw(0x0f85))],
 )];
 
+/// Only Zen 4 has a mask bit of its own for bfloat16.
+pub const ZEN_4: Table = &[(&["FP_OPS"], &[(1, flops(0x1f))])];
+
 #[rustfmt::skip]
-pub const ZEN_4: Table = &[
-    (&["FP_OPS"], &[(1, flops(0x1f))]),
+pub const ZEN_5: Table = &[
+    (&["FP_OPS"], &[(1, flops(0x0f))]),
+    (&["L1_DCM", "L2_DCR"], &[(1, Raw(0xe060))]),
+];
+
+#[rustfmt::skip]
+pub const SINCE_ZEN_4: Table = &[
     (&["FP_INS"], &[(1, scalar(0xf)), (1, vector(0xf))]),
     (&["VEC_INS"], &[(1, vector(0xf))]),
     (&["FAD_INS"], &[(1, scalar(1)), (1, vector(1))]),

@@ -44,9 +44,10 @@ fn tables(family: Family) -> &'static [Table] {
         Family::GoldenCove => &[ARCHITECTURAL, MEMORY, BIG_CORE, SINCE_ICE_LAKE, GOLDEN_COVE],
         Family::IntelMixed => &[ARCHITECTURAL, MEMORY],
         Family::Intel => &[ARCHITECTURAL],
-        Family::Zen2 => &[ANY_AMD, ZEN, BEFORE_ZEN_4, ZEN_2],
-        Family::Zen3 => &[ANY_AMD, ZEN, BEFORE_ZEN_4, SINCE_ZEN_3],
-        Family::Zen4 => &[ANY_AMD, ZEN, SINCE_ZEN_3, ZEN_4],
+        Family::Zen2 => &[ANY_AMD, ZEN, BEFORE_ZEN_4, BEFORE_ZEN_5, ZEN_2],
+        Family::Zen3 => &[ANY_AMD, ZEN, BEFORE_ZEN_4, BEFORE_ZEN_5, SINCE_ZEN_3],
+        Family::Zen4 => &[ANY_AMD, ZEN, BEFORE_ZEN_5, SINCE_ZEN_3, SINCE_ZEN_4, ZEN_4],
+        Family::Zen5 => &[ANY_AMD, ZEN, SINCE_ZEN_3, SINCE_ZEN_4, ZEN_5],
         Family::Amd => &[ANY_AMD],
         Family::NeoverseN1 => &[COMMON, NEOVERSE, WITHOUT_SVE],
         Family::NeoverseV1 => &[COMMON, NEOVERSE, WITH_SVE, VECTORS_OF_256],
@@ -98,8 +99,8 @@ mod tests {
     fn each_family_defines_real_presets_once() {
         use Family::*;
         for family in [
-            Skylake, IceLake, GoldenCove, IntelMixed, Zen2, Zen3, Zen4, NeoverseN1, NeoverseV1,
-            NeoverseN2,
+            Skylake, IceLake, GoldenCove, IntelMixed, Zen2, Zen3, Zen4, Zen5, NeoverseN1,
+            NeoverseV1, NeoverseN2,
         ] {
             let mut seen = std::collections::HashSet::new();
             let rows = tables(family).iter().copied().flatten().chain(EVERYWHERE);
