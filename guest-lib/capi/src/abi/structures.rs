@@ -18,6 +18,7 @@ pub mod feature {
     pub const FAST_COUNTER_READ: u32 = 1 << 5;
     pub const FAST_REAL_TIMER: u32 = 1 << 6;
     pub const ATTACH: u32 = 1 << 8;
+    pub const ATTACH_MUST_PTRACE: u32 = 1 << 9;
     pub const CNTR_UMASKS: u32 = 1 << 10;
     pub const CPU: u32 = 1 << 11;
     pub const INHERIT: u32 = 1 << 12;

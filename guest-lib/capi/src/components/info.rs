@@ -137,6 +137,8 @@ impl Survey {
             .count();
         self.features |= feature::KERNEL_MULTIPLEX | feature::CNTR_UMASKS;
         self.features |= feature::ATTACH | feature::CPU | feature::INHERIT;
+        // It is not needed, but PAPI says so, and programs rely on the stops that ptrace brings.
+        self.features |= feature::ATTACH_MUST_PTRACE;
         if matches!(
             source("PAPI_TOT_INS"),
             Some(vpapi::Source::Pmu | vpapi::Source::Vpmu)
