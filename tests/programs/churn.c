@@ -1,8 +1,9 @@
 /* Name look-ups from 16 threads at once, then rounds of init and shutdown.
- * After each stage it prints the open descriptors. usage: churn ROUNDS */
+ * After each stage it prints the open descriptors. usage: churn ROUNDS [SECONDS_BEFORE_THE_LAST] */
 #include <dirent.h>
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "known.h"
 
@@ -58,6 +59,7 @@ int main(int argc, char **argv) {
         PAPI_get_virt_nsec();
         PAPI_shutdown();
     }
+    if (argc > 2) sleep(atoi(argv[2]));
     show_descriptors();
     return 0;
 }

@@ -1,5 +1,6 @@
 //! What the end-to-end tests, the demo and the benchmarks share.
 
+mod exceptions;
 mod local_agent;
 mod measured;
 mod native;
@@ -10,6 +11,7 @@ mod skip;
 mod stage;
 mod tables;
 
+pub use exceptions::Exceptions;
 pub use measured::Measured;
 pub use places::{Place, Places, command};
 pub mod upstream;

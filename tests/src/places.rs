@@ -1,7 +1,7 @@
 //! One lab with all four places in it.
 
 use anyhow::Result;
-use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, Guest, GuestSpec, Host, Job, Machine};
+use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, Guest, GuestSpec, Host, HostSpec, Job, Machine};
 
 use crate::{Measured, host_spec};
 
@@ -60,6 +60,11 @@ pub struct Places {
 impl Places {
     /// Starts the lab with these programs of `tests/programs` in it.
     pub fn boot(programs: &[&str]) -> Result<Self> {
+        Self::boot_with(host_spec(Arch::Arm64, programs)?)
+    }
+
+    /// Starts the lab with any files in it.
+    pub fn boot_with(spec: HostSpec) -> Result<Self> {
         let vpmu = GuestSpec {
             name: "vpmu".into(),
             cid: 4,
@@ -72,8 +77,7 @@ impl Places {
             tap: true,
             ..GuestSpec::default()
         };
-        let (host, [vpmu, plain]) =
-            Host::boot_with(host_spec(Arch::Arm64, programs)?, [vpmu, plain])?;
+        let (host, [vpmu, plain]) = Host::boot_with(spec, [vpmu, plain])?;
         Ok(Self {
             agent: host.start_agent(AGENT_CONFIG)?,
             vpmu,
@@ -84,11 +88,16 @@ impl Places {
 
     /// The machine of a place, and a command line for it, split at spaces.
     pub fn at(&self, place: Place, line: &str) -> (&Machine, Cmd) {
+        self.send(place, command(line))
+    }
+
+    /// The machine of a place, and the command as it is to run there.
+    pub fn send(&self, place: Place, cmd: Cmd) -> (&Machine, Cmd) {
         match place {
-            Place::Bare => (&self.host, command(line)),
-            Place::Vpmu => (&self.vpmu, command(line)),
-            Place::Broker => (&self.plain, command(line).brokered()),
-            Place::Alone => (&self.plain, command(line)),
+            Place::Bare => (&self.host, cmd),
+            Place::Vpmu => (&self.vpmu, cmd),
+            Place::Broker => (&self.plain, cmd.brokered()),
+            Place::Alone => (&self.plain, cmd),
         }
     }
 

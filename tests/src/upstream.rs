@@ -36,6 +36,15 @@ pub enum Library {
     Upstream,
 }
 
+/// How much work the tests do between their checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload {
+    /// As they are written.
+    Full,
+    /// As `tests/upstream/shorten.sed` makes it.
+    Short,
+}
+
 /// What a test says of itself. Skips, and failures in Fortran, exit with 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -76,9 +85,13 @@ pub struct Suite {
 
 impl Suite {
     /// Builds the named tests, or with none, all.
-    pub fn build(target: Target, only: &[&str]) -> Result<Self> {
-        let out = checkout().join("target/upstream").join(target.name());
+    pub fn build(target: Target, workload: Workload, only: &[&str]) -> Result<Self> {
+        let mut out = checkout().join("target/upstream").join(target.name());
         let mut script = Command::new(checkout().join("tests/upstream/build"));
+        if workload == Workload::Short {
+            out.as_mut_os_string().push("-short");
+            script.arg("--short");
+        }
         script.arg(match target {
             Target::Native => "gcc",
             Target::Lab(arch) => arch.compiler(),

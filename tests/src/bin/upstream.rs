@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host, HostSpec, Machine, Output};
-use vpapi_tests::upstream::{Library, Suite, TIMED_OUT, Verdict};
-use vpapi_tests::{Target, checkout, stage};
+use vpapi_lab::{Arch, Cmd, Error, Output};
+use vpapi_tests::upstream::{Library, Suite, TIMED_OUT, Verdict, Workload};
+use vpapi_tests::{Exceptions, Places, Target, host_spec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Place {
@@ -28,6 +28,12 @@ struct Arguments {
     /// Run PAPI's library only on the tests that ours skips or fails.
     #[arg(long)]
     quick: bool,
+    /// Give the tests about a tenth of their work.
+    #[arg(long)]
+    short: bool,
+    /// Leave out the tests that have one of these words in their names.
+    #[arg(long, value_delimiter = ',')]
+    without: Vec<String>,
     /// Seconds after which a test has failed.
     #[arg(long, default_value_t = 1200)]
     timeout: u64,
@@ -39,47 +45,53 @@ fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     let only: Vec<&str> = arguments.tests.iter().map(String::as_str).collect();
     let limit = Duration::from_secs(arguments.timeout);
+    let workload = match arguments.short {
+        true => Workload::Short,
+        false => Workload::Full,
+    };
+    let build = |target| -> Result<Suite> {
+        let mut suite = Suite::build(target, workload, &only)?;
+        let is_wanted = |test: &String| !arguments.without.iter().any(|word| test.contains(word));
+        suite.tests.retain(is_wanted);
+        Ok(suite)
+    };
+    let places = match &arguments.place[..] {
+        [] => Place::value_variants(),
+        chosen => chosen,
+    };
     let mut faults = 0;
-    for &place in Place::value_variants() {
-        if !arguments.place.is_empty() && !arguments.place.contains(&place) {
-            continue;
-        }
-        if place == Place::Native {
-            let suite = Suite::build(Target::Native, &only)?;
-            faults += compare(place, &suite, arguments.quick, |test, library| {
-                suite.run_here(test, library, limit)
-            })?;
-            continue;
-        }
-        let suite = Suite::build(Arch::Arm64.into(), &only)?;
-        let spec = HostSpec {
-            stage: Some(stage(Arch::Arm64)?),
-            files: vec![suite.folder.clone()],
-            ..HostSpec::default()
+    for &place in places {
+        let in_lab = match place {
+            Place::Bare => vpapi_tests::Place::Bare,
+            Place::Vpmu => vpapi_tests::Place::Vpmu,
+            Place::Broker => vpapi_tests::Place::Broker,
+            Place::Native => {
+                let suite = build(Target::Native)?;
+                faults += compare(place, &suite, arguments.quick, |test, library| {
+                    suite.run_here(test, library, limit)
+                })?;
+                continue;
+            }
         };
-        let (host, [guest]) = Host::boot_with(
-            spec,
-            [GuestSpec {
-                pmu: place == Place::Vpmu,
-                ..GuestSpec::default()
-            }],
-        )?;
-        let _agent = (place == Place::Broker)
-            .then(|| host.start_agent(AGENT_CONFIG))
-            .transpose()?;
-        let machine: &Machine = if place == Place::Bare { &host } else { &guest };
+        let suite = build(Arch::Arm64.into())?;
+        let mut spec = host_spec(Arch::Arm64, &[])?;
+        spec.files.push(suite.folder.clone());
+        let lab = Places::boot_with(spec)?;
+        // ctests/shlib loads it by the name that only the development package has.
+        let (machine, link) = lab.send(
+            in_lab,
+            Cmd::sh("cd /lib/*-linux-gnu && ln -s libcrypt.so.1 libcrypt.so"),
+        );
+        machine.check(link)?;
         faults += compare(place, &suite, arguments.quick, |test, library| {
-            let cmd = Suite::lab_command(test, library).timeout(limit);
-            let ran = machine.run(if place == Place::Broker {
-                cmd.brokered()
-            } else {
-                cmd
-            });
-            Ok(ran.unwrap_or_else(|error| Output {
-                status: TIMED_OUT,
-                stderr: error.to_string(),
-                ..Output::default()
-            }))
+            let (machine, cmd) = lab.send(in_lab, Suite::lab_command(test, library));
+            match machine.run(cmd.timeout(limit)) {
+                Err(Error::Timeout { output, .. }) => Ok(Output {
+                    status: TIMED_OUT,
+                    ..output
+                }),
+                ran => Ok(ran?),
+            }
         })?;
     }
     Ok(if faults == 0 {
@@ -96,7 +108,7 @@ fn compare(
     quick: bool,
     run: impl Fn(&str, Library) -> Result<Output>,
 ) -> Result<usize> {
-    let table = std::fs::read_to_string(checkout().join("docs/compatibility.md"))?;
+    let exceptions = Exceptions::of("docs/compatibility.md")?;
     let name = format!("{place:?}").to_lowercase();
     let (mut passed, mut passed_upstream, mut run_upstream, mut faults) = (0, 0, 0, 0);
     for test in &suite.tests {
@@ -117,7 +129,7 @@ fn compare(
             format!("{ours:?}")
         );
         let needed = place != Place::Native || theirs == Some(Verdict::Passed);
-        if ours != Verdict::Passed && needed && !is_excused(&table, test, &name) {
+        if ours != Verdict::Passed && needed && !is_excused(&exceptions, test, place) {
             faults += 1;
             let text = output.to_string();
             println!(
@@ -137,21 +149,11 @@ fn compare(
     Ok(faults)
 }
 
-/// The table's columns are the tests, the places and the reason. C tests are named without a folder.
-fn is_excused(table: &str, test: &str, place: &str) -> bool {
-    let quoted = format!(
-        "`{}`",
-        test.trim_start_matches("ctests/")
-            .trim_start_matches("validation_tests/")
-    );
-    table
-        .lines()
-        .any(|row| match row.split('|').collect::<Vec<_>>()[..] {
-            ["", tests, places, _, ""] => {
-                let places = places.to_lowercase();
-                let here = places.contains(place) || (places.contains("lab") && place != "native");
-                tests.contains(&quoted) && here
-            }
-            _ => false,
-        })
+/// The table names C tests without their folder, and calls the lab's three places "lab".
+fn is_excused(exceptions: &Exceptions, test: &str, place: Place) -> bool {
+    let name = test
+        .trim_start_matches("ctests/")
+        .trim_start_matches("validation_tests/");
+    exceptions.has(name, &format!("{place:?}"))
+        || (place != Place::Native && exceptions.has(name, "lab"))
 }

@@ -3,33 +3,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Machine};
-use vpapi_tests::upstream::{Library, Suite, Verdict};
-use vpapi_tests::{Program, host_spec};
+use vpapi_lab::{Arch, Cmd, Machine};
+use vpapi_tests::upstream::{Library, Suite, Verdict, Workload};
+use vpapi_tests::{Place, Places, Program, host_spec};
 
 /// Runs `check` on bare metal, with a vPMU and through the broker.
 fn in_each_place(
-    spec: HostSpec,
+    lab: &Places,
     check: impl Fn(&str, &Machine, &dyn Fn(Cmd) -> Cmd) -> Result<()>,
 ) -> Result<()> {
-    for pmu in [true, false] {
-        let (host, [guest]) = Host::boot_with(
-            spec.clone(),
-            [GuestSpec {
-                pmu,
-                ..GuestSpec::default()
-            }],
-        )?;
-        if pmu {
-            check("vpmu", &guest, &|cmd| cmd)?;
-            guest.stop()?;
-            check("pmu", &host, &|cmd| cmd)?;
-        } else {
-            let _agent = host.start_agent(AGENT_CONFIG)?;
-            check("broker", &guest, &Cmd::brokered)?;
-        }
-    }
-    Ok(())
+    Place::COUNTING.into_iter().try_for_each(|place| {
+        let machine = lab.at(place, "true").0;
+        check(place.source(), machine, &|cmd| lab.send(place, cmd).1)
+    })
 }
 
 fn assert_near(value: i64, truth: i64, what: &str) {
@@ -48,7 +34,7 @@ fn threads_children_handlers_and_regions_get_their_own_counts() -> Result<()> {
             .flag("-fopenmp")
             .build(Arch::Arm64)?,
     );
-    in_each_place(spec, |source, machine, here| {
+    in_each_place(&Places::boot_with(spec)?, |source, machine, here| {
         let output = machine.check(here(
             Cmd::new("own_counts").env("OMP_WAIT_POLICY", "passive"),
         ))?;
@@ -95,14 +81,17 @@ fn a_quick_subset_of_papis_own_tests_passes() -> Result<()> {
         "ctests/exeinfo",
         "ctests/forkexec",
         "ctests/johnmay2",
+        "ctests/multiattach",
+        "ctests/reset",
         "ctests/version",
+        "ctests/zero_pthreads",
         "ftests/johnmay2",
         "ftests/strtest",
     ];
     let mut spec = host_spec(Arch::Arm64, &[])?;
     spec.files
-        .push(Suite::build(Arch::Arm64.into(), &tests)?.folder);
-    in_each_place(spec, |source, machine, here| {
+        .push(Suite::build(Arch::Arm64.into(), Workload::Short, &tests)?.folder);
+    in_each_place(&Places::boot_with(spec)?, |source, machine, here| {
         for test in tests {
             let output = machine.run(here(Suite::lab_command(test, Library::Ours)))?;
             assert_eq!(
@@ -117,8 +106,8 @@ fn a_quick_subset_of_papis_own_tests_passes() -> Result<()> {
 
 #[test]
 fn papi_avail_lists_what_papi_command_line_can_count_through_the_broker() -> Result<()> {
-    let (host, [guest]) = Host::boot_with(host_spec(Arch::Arm64, &[])?, [GuestSpec::default()])?;
-    let _agent = host.start_agent(AGENT_CONFIG)?;
+    let lab = Places::boot(&[])?;
+    let guest = &lab.plain;
     let table = guest.check(Cmd::new("papi_avail").brokered())?;
     let rows = table
         .lines()
@@ -164,7 +153,8 @@ fn papi_avail_lists_what_papi_command_line_can_count_through_the_broker() -> Res
 
 #[test]
 fn misuse_gets_upstreams_error_codes() -> Result<()> {
-    let host = Host::boot(host_spec(Arch::Arm64, &["misuse"])?)?;
+    let lab = Places::boot(&["misuse"])?;
+    let host = &lab.host;
     let (ours, theirs) = (
         host.check(Cmd::new("misuse"))?,
         host.check(Cmd::new("misuse").upstream())?,

@@ -1,8 +1,8 @@
 //! Threads, and rounds of init and shutdown, leave nothing behind.
 
 use anyhow::Result;
-use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, Output};
-use vpapi_tests::{Program, Target, host_spec, native};
+use vpapi_lab::{Cmd, Output};
+use vpapi_tests::{Places, Program, Target, native};
 
 #[test]
 fn valgrind_finds_no_leak_and_no_growth() -> Result<()> {
@@ -32,10 +32,11 @@ fn valgrind_finds_no_leak_and_no_growth() -> Result<()> {
 
 #[test]
 fn a_brokered_program_closes_its_descriptors() -> Result<()> {
-    let (host, [guest]) =
-        Host::boot_with(host_spec(Arch::Arm64, &["churn"])?, [GuestSpec::default()])?;
-    let _agent = host.start_agent(AGENT_CONFIG)?;
-    let output = guest.check(Cmd::new("churn").arg("10").brokered())?;
+    let lab = Places::boot(&["churn"])?;
+    // The library's thread, with its one descriptor, ends within a second of the last set.
+    let output = lab
+        .plain
+        .check(Cmd::new("churn").args(["10", "2"]).brokered())?;
     let descriptors: Vec<&str> = output.lines().collect();
     assert_eq!(descriptors, [descriptors[0]; 3]);
     Ok(())
