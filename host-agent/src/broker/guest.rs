@@ -24,6 +24,9 @@ pub trait Guest: Send + Sync {
     /// Whether policy lets any process of the VM count in the guest's kernel.
     fn allows_kernel_domain(&self) -> bool;
 
+    /// How many connections policy lets the VM have.
+    fn connection_limit(&self) -> usize;
+
     /// How many counters the VM may hold on each vCPU, or why it may hold none.
     fn counter_budget(&self) -> Result<CounterBudget, Refusal>;
 

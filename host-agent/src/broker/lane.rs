@@ -65,8 +65,8 @@ pub struct Lane {
     hits: ArrayVec<Hit, { 2 * MARK_TAGS as usize }>,
     /// Where the latest mark with each tag was.
     marks: [Option<Moment>; MARK_TAGS as usize],
-    /// Where each CPU's ongoing span was cut.
-    carried: BTreeMap<u32, Moment>,
+    /// Where each vCPU's ongoing span was cut.
+    carried: BTreeMap<Vcpu, Moment>,
 }
 
 /// The host's times around a request.
@@ -195,7 +195,7 @@ impl Lane {
         for span in &request.spans {
             let added = cpus.get(span.cpu, timelines.vcpus()).and_then(|vcpu| {
                 let timeline = timelines.timeline(vcpu)?;
-                let (from, to) = self.place(span, timeline)?;
+                let (from, to) = self.place(span, vcpu, timeline)?;
                 attribution
                     .add(timeline, from, to, timelines.vcpus().len())
                     .ok()?;
@@ -217,7 +217,7 @@ impl Lane {
         resolved
     }
 
-    fn place(&mut self, span: &Span, timeline: &Timeline) -> Option<(Moment, Moment)> {
+    fn place(&mut self, span: &Span, vcpu: Vcpu, timeline: &Timeline) -> Option<(Moment, Moment)> {
         let moment = |edge| match edge {
             Edge::Mark(tag) => *self.marks.get(usize::from(tag))?,
             Edge::Switch(time) => Some(attribution::snap_switch(
@@ -231,7 +231,7 @@ impl Lane {
                 false,
             )),
             Edge::Ongoing(time) => Some(self.clock.place(time)),
-            Edge::Carried => self.carried.get(&span.cpu).copied(),
+            Edge::Carried => self.carried.get(&vcpu).copied(),
         };
         let (from, to) = (moment(span.from)?.not_before(self.opened), moment(span.to)?);
         if !matches!(span.to, Edge::Ongoing(_)) {
@@ -242,8 +242,7 @@ impl Lane {
             .checked_sub(1)
             .map(|index| timeline.runs()[index].end);
         let cut = exit.filter(|&exit| exit >= from.high).map(Moment::exactly);
-        self.carried
-            .insert(span.cpu % MAX_CPUS, cut.unwrap_or(from));
+        self.carried.insert(vcpu, cut.unwrap_or(from));
         Some((from, cut.unwrap_or(Moment::exactly(0))))
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-/// Connections of one VM. Each thread that counts has two or three.
+/// Connections of one VM, unless policy says otherwise. Each thread that counts has two or three.
 pub const CONNECTIONS_PER_VM: usize = 2048;
 /// Connections of all VMs.
 pub const CONNECTIONS: usize = 16_384;
-/// Connections that are being refused. Past this, one is closed without an answer.
+/// Connections that each VM may have even past that limit, so that others cannot lock it out.
+pub const CONNECTIONS_ASSURED: usize = 64;
+/// Connections that are being refused. Past this, the refusal does not wait for the handshake.
 pub const REFUSING: usize = 256;
 /// A VM's lasting rate of requests. Past it, its requests wait.
 pub const REQUESTS_PER_SECOND: u32 = 100_000;
@@ -14,6 +16,10 @@ pub const REQUESTS_PER_SECOND: u32 = 100_000;
 pub const REQUEST_BURST: u32 = 50_000;
 /// What a request that opens perf events or reads `/proc` counts as.
 pub const SLOW_REQUEST: u32 = 20;
+/// A request that keeps a thread busy for longer than this counts as twice the time that it took.
+pub const LONG_REQUEST: Duration = Duration::from_micros(200);
+/// The wait before a request that was sent before the answer to the previous one.
+pub const OUT_OF_TURN: Duration = Duration::from_millis(1);
 /// Timeline records of one VM that the agent reads in a second, between requests.
 pub const SAMPLES_PER_SECOND: u64 = 2_000_000;
 /// How long a guest may take over its handshake, the rest of a frame, or taking a reply.

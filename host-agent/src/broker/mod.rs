@@ -9,6 +9,8 @@ mod bank;
 mod ceiling;
 mod clock;
 mod guest;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod hostile;
 mod lane;
 mod limits;
 mod probe;
@@ -31,10 +33,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use vpapi_protocol::{Hello, Refusal, RefusalKind};
 
 pub use self::guest::{CounterBudget, Guest};
+pub use self::limits::CONNECTIONS_PER_VM;
 use self::session::{Session, bad_request};
 use self::tenant::{Tenant, Totals};
 use self::wire::{Output, Wire};
@@ -110,9 +113,12 @@ impl Broker {
         }
     }
 
-    /// Drops all that is kept for the VM with this [`Guest::id`], which has ended.
+    /// Drops all that is kept for the VM with this [`Guest::id`], which has ended. Any
+    /// connection that outlives it, and could pass to the next owner of its CID, is answered no more.
     pub fn forget(&self, id: u64) {
-        self.tenants().remove(&id);
+        if let Some(tenant) = self.tenants().remove(&id) {
+            tenant.forgotten.store(true, Relaxed);
+        }
     }
 
     /// Serves one connection until it ends.
@@ -123,14 +129,20 @@ impl Broker {
     ) {
         let (mut wire, mut output) = (Wire::new(stream), Output::new());
         let admission = caller.guest.and_then(|guest| self.admit(guest));
-        let Ok(_permit) = admission
-            .as_ref()
-            .err()
-            .map(|_| self.refusing.try_acquire())
-            .transpose()
-        else {
-            self.totals.refusals.fetch_add(1, Relaxed);
-            return;
+        let _permit = match &admission {
+            Ok(admission) => {
+                let tenant = &admission.0;
+                tenant.in_turn(tenant.pace(limits::SLOW_REQUEST)).await;
+                None
+            }
+            Err(refusal) => match self.refusing.try_acquire() {
+                Ok(permit) => Some(permit),
+                Err(_) => {
+                    self.refuse(refusal, &mut output);
+                    let _ = wire.send(&mut output).await;
+                    return;
+                }
+            },
         };
         let Ok(Ok(hello)) = timeout(limits::PATIENCE, wire.receive()).await else {
             return;
@@ -145,7 +157,9 @@ impl Broker {
         match greeted {
             Ok(admission) => {
                 let mut session = Session::new(Arc::clone(&admission.0), caller.privileged);
-                let ended = self.converse(&mut wire, &mut output, &mut session).await;
+                let ended = self
+                    .converse(&mut wire, &mut output, &mut session, &admission.0)
+                    .await;
                 tracing::trace!(vm = ?admission.0.guest.name(), ?ended, "a session has ended");
                 session.end().await;
             }
@@ -161,12 +175,18 @@ impl Broker {
         wire: &mut Wire<impl AsyncRead + AsyncWrite + Unpin>,
         output: &mut Output,
         session: &mut Session,
+        tenant: &Tenant,
     ) -> io::Result<()> {
         loop {
+            let is_out_of_turn = !output.is_empty() && wire.is_ahead();
             wire.send(output).await?;
+            if is_out_of_turn {
+                sleep(limits::OUT_OF_TURN).await;
+            }
             match wire.receive().await? {
+                _ if tenant.forgotten.load(Relaxed) => return Ok(()),
                 Ok(frame) => {
-                    if let Err(refusal) = session.answer(frame, output).await {
+                    if let Err(refusal) = tenant.in_turn(session.answer(frame, output)).await {
                         self.refuse(&refusal, output);
                     }
                 }
@@ -194,18 +214,13 @@ impl Broker {
                 format!("the agent serves at most {limit} connections of {whom}"),
             )
         };
+        let (id, allowed) = (guest.id(), guest.connection_limit());
         let mut tenants = self.tenants();
-        if tenants
-            .values()
-            .map(|tenant| tenant.connections.load(Relaxed))
-            .sum::<usize>()
-            >= limits::CONNECTIONS
-        {
-            return Err(full(limits::CONNECTIONS, "all VMs"));
-        }
-        let id = guest.id();
         if !tenants.contains_key(&id) {
-            tenants.retain(|_, tenant| tenant.guest.vcpu_threads().is_ok());
+            // A VM that ended while its caller was identified has been forgotten already.
+            guest
+                .vcpu_threads()
+                .map_err(|error| Refusal::new(RefusalKind::UnknownVm, error.to_string()))?;
             let tenant = Tenant::new(guest, Arc::clone(&self.totals)).map_err(|error| {
                 Refusal::new(
                     RefusalKind::Limit,
@@ -215,8 +230,14 @@ impl Broker {
             tenants.insert(id, Arc::new(tenant));
         }
         let tenant = &tenants[&id];
-        if tenant.connections.load(Relaxed) >= limits::CONNECTIONS_PER_VM {
-            return Err(full(limits::CONNECTIONS_PER_VM, "one VM"));
+        let open = |tenant: &Arc<Tenant>| tenant.connections.load(Relaxed);
+        if open(tenant) >= allowed {
+            return Err(full(allowed, "this VM"));
+        }
+        if open(tenant) >= limits::CONNECTIONS_ASSURED
+            && tenants.values().map(open).sum::<usize>() >= limits::CONNECTIONS
+        {
+            return Err(full(limits::CONNECTIONS, "all VMs"));
         }
         tenant.connections.fetch_add(1, Relaxed);
         Ok(Admission(Arc::clone(tenant)))

@@ -1,7 +1,9 @@
 //! One VM as its connections share it, and the task that tends its counters.
 
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,7 +12,7 @@ use rustix::event::epoll;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::limits::{REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND};
+use super::limits::{LONG_REQUEST, REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND};
 use super::vm::Vm;
 use super::{Guest, readiness};
 
@@ -30,6 +32,10 @@ pub struct Tenant {
     pub vm: Arc<tokio::sync::Mutex<Vm>>,
     pub connections: AtomicUsize,
     pub counters_held: AtomicUsize,
+    /// The VM has ended, or is no longer believed in.
+    pub forgotten: AtomicBool,
+    /// Held while a request is answered, so that a VM occupies one thread at most.
+    turn: tokio::sync::Mutex<()>,
     /// When the VM's requests so far will have been paid for.
     paid_until: Mutex<Instant>,
     rings: Arc<OwnedFd>,
@@ -45,6 +51,8 @@ impl Tenant {
             vm: Arc::new(Vm::new(Arc::clone(&rings)).into()),
             connections: AtomicUsize::new(0),
             counters_held: AtomicUsize::new(0),
+            forgotten: false.into(),
+            turn: tokio::sync::Mutex::default(),
             paid_until: Mutex::new(Instant::now()),
             rings,
             tended: false.into(),
@@ -56,17 +64,35 @@ impl Tenant {
     pub async fn pace(&self, cost: u32) {
         let each = Duration::from_secs(1) / REQUESTS_PER_SECOND;
         let now = Instant::now();
-        let paid_until = {
-            let mut paid_until = self
-                .paid_until
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
-            *paid_until = paid_until.max(now) + each * cost;
-            *paid_until
-        };
+        let paid_until = self.charge(now, each * cost);
         if let Some(wait) = (paid_until - now).checked_sub(each * REQUEST_BURST) {
             sleep(wait).await;
         }
+    }
+
+    fn charge(&self, now: Instant, cost: Duration) -> Instant {
+        let mut paid_until = self
+            .paid_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        *paid_until = paid_until.max(now) + cost;
+        *paid_until
+    }
+
+    /// Runs `answer` after the VM's earlier requests, and charges it for any long stretch of work.
+    pub async fn in_turn<T>(&self, answer: impl Future<Output = T>) -> T {
+        let _turn = self.turn.lock().await;
+        let mut answer = pin!(answer);
+        poll_fn(|context| {
+            let began = Instant::now();
+            let polled = answer.as_mut().poll(context);
+            let busy = began.elapsed();
+            if busy > LONG_REQUEST {
+                self.charge(began, 2 * busy);
+            }
+            polled
+        })
+        .await
     }
 
     /// Runs `work`, which opens or closes perf events, off the threads that serve other VMs.

@@ -32,6 +32,10 @@ impl Output {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
     pub fn put(&mut self, message: &impl Message) -> Result<(), Refusal> {
         let encoded = encode(message, &mut self.bytes).or_else(|_| {
             self.bytes.resize(MAX_FRAME, 0);
@@ -72,6 +76,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
             .ok_or(io::ErrorKind::UnexpectedEof)?;
         self.taken = frame.map_or(0, |frame| frame.size());
         Ok(frame)
+    }
+
+    /// Whether more has arrived than the frame that was last handed out.
+    pub fn is_ahead(&self) -> bool {
+        self.input.len() > self.taken
     }
 
     fn is_partial(&self) -> bool {

@@ -5,6 +5,7 @@ use vpapi_counters::catalog::{self, CatalogError, Event};
 use vpapi_snapshot::Identity;
 
 use super::{EventName, Pattern};
+use crate::broker::CONNECTIONS_PER_VM;
 
 /// `[policy]`: the permissions of every VM, and rules that change them for some.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -14,6 +15,7 @@ pub struct Policy {
     events: Option<Vec<Allowed>>,
     kernel_domain: Option<bool>,
     counters: Option<u8>,
+    connections: Option<u16>,
     energy: Option<bool>,
     exact_disks: Option<bool>,
     metering: Option<bool>,
@@ -33,6 +35,7 @@ struct Rule {
     events: Option<Vec<Allowed>>,
     kernel_domain: Option<bool>,
     counters: Option<u8>,
+    connections: Option<u16>,
     energy: Option<bool>,
     exact_disks: Option<bool>,
     metering: Option<bool>,
@@ -70,6 +73,8 @@ pub struct Permissions {
     pub kernel_domain: bool,
     /// Counters that it may hold on each vCPU.
     pub counters: usize,
+    /// Connections that it may have to the broker.
+    pub connections: usize,
     /// Whether it may read its share of energy.
     pub energy: bool,
     /// Whether its readings of disk figures may wait for its VMM.
@@ -86,11 +91,13 @@ impl Policy {
             |key: fn(&Rule) -> Option<bool>, common: Option<bool>| rules().find_map(key).or(common);
         let events = rules().find_map(|rule| rule.events.as_ref());
         let counters = rules().find_map(|rule| rule.counters);
+        let connections = rules().find_map(|rule| rule.connections);
         Permissions {
             serve: flag(|rule| rule.serve, self.serve).unwrap_or(true),
             events: (events.or(self.events.as_ref()).cloned()).unwrap_or(vec![Allowed::Everything]),
             kernel_domain: flag(|rule| rule.kernel_domain, self.kernel_domain).unwrap_or(false),
             counters: counters.or(self.counters).unwrap_or(64).into(),
+            connections: (connections.or(self.connections)).map_or(CONNECTIONS_PER_VM, usize::from),
             energy: flag(|rule| rule.energy, self.energy).unwrap_or(false),
             exact_disks: flag(|rule| rule.exact_disks, self.exact_disks).unwrap_or(false),
             metering: flag(|rule| rule.metering, self.metering).unwrap_or(true),

@@ -72,9 +72,12 @@ impl Peer {
         }
     }
 
-    /// The VM that this peer is, after a search if none is known.
-    pub(super) async fn identify(self, agent: &Arc<Agent>) -> Result<Arc<Vm>, Refusal> {
-        let mut vms = self.among_known(agent);
+    /// The VM that this peer is, out of [`Peer::among_known`], or after a search if that is empty.
+    pub(super) async fn identify(
+        self,
+        agent: &Arc<Agent>,
+        mut vms: Vec<Arc<Vm>>,
+    ) -> Result<Arc<Vm>, Refusal> {
         if vms.is_empty() {
             // Strangers wait their turn, so that they cannot take every blocking thread.
             static TURN: tokio::sync::Mutex<Option<Instant>> = tokio::sync::Mutex::const_new(None);

@@ -11,12 +11,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_vsock::{VsockAddr, VsockListener};
 use vpapi_protocol::Address;
 
-use super::{back_off, callers::Peer, socket_file::SocketFile};
+use super::{back_off, callers::Peer, heap, socket_file::SocketFile};
 use crate::{agent::Agent, broker::Caller, vm::Served};
 
 /// Only a guest's root can bind a lower source port.
 const FIRST_UNPRIVILEGED_PORT: u32 = 1024;
-/// Connections of one CID or user that may wait to be identified. Further ones are closed.
+/// Connections of one CID or user that may wait for a search for their VM. Further ones are closed.
 const MAX_WAITING: usize = 1024;
 
 /// One socket for guests.
@@ -73,17 +73,24 @@ impl GuestListener {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        match self.waiting.lock().entry(origin).or_default() {
-            count if *count < MAX_WAITING => *count += 1,
-            _ => return,
+        // Only strangers queue, since VMMs often share a user with each other.
+        let known = peer.among_known(agent);
+        let is_stranger = known.is_empty();
+        if is_stranger {
+            match self.waiting.lock().entry(origin).or_default() {
+                count if *count < MAX_WAITING => *count += 1,
+                _ => return,
+            }
         }
         let (agent, waiting) = (agent.clone(), self.waiting.clone());
         tokio::spawn(async move {
-            let vm = peer.identify(&agent).await;
-            waiting.lock().retain(|key, count| {
-                *count -= usize::from(*key == origin);
-                *count > 0
-            });
+            let vm = peer.identify(&agent, known).await;
+            if is_stranger {
+                waiting.lock().retain(|key, count| {
+                    *count -= usize::from(*key == origin);
+                    *count > 0
+                });
+            }
             let connections = vm.as_ref().ok().map(|vm| vm.connections.clone());
             connections
                 .iter()
@@ -97,6 +104,7 @@ impl GuestListener {
             connections
                 .iter()
                 .for_each(|count| _ = count.fetch_sub(1, Relaxed));
+            heap::shrink_soon();
         });
     }
 }

@@ -3,6 +3,7 @@
 mod callers;
 mod forwarded;
 mod guests;
+mod heap;
 mod metrics;
 mod operator;
 mod socket_file;

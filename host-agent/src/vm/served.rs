@@ -96,6 +96,11 @@ impl Guest for Served {
             .is_ok_and(|permissions| permissions.kernel_domain)
     }
 
+    fn connection_limit(&self) -> usize {
+        self.permissions()
+            .map_or(0, |permissions| permissions.connections)
+    }
+
     fn counter_budget(&self) -> Result<CounterBudget, Refusal> {
         let total = self.permissions()?.counters;
         if let Some(cause) = pmu::obstacle(&self.vm.command) {

@@ -343,7 +343,7 @@ fn forwarded_vsock_is_served_and_a_dressed_up_process_is_not() -> Result<()> {
     assert!(read("other").is_err());
     own.kill()?;
     host.check(Cmd::sh("sleep 0.5; test ! -e /run/own/v.sock_7274"))?;
-Ok(())
+    Ok(())
 }
 
 #[test]

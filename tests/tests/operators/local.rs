@@ -10,7 +10,7 @@ use vpapi_tests::{LocalAgent, StandIn, checkout, http_get, skip, staged_command}
 use crate::support::{HOSTILE, HOSTILE_SHOWN, assert_near, count, eventually, figures, vm};
 
 /// Whether a program that calls through `socket` can read its VM's run time.
-fn is_served(socket: &std::path::Path) -> Result<bool> {
+pub fn is_served(socket: &std::path::Path) -> Result<bool> {
     let address = format!("unix://{}", socket.display());
     let output = figures(
         &[("VPAPI_BROKER", address.as_ref())],

@@ -1,6 +1,8 @@
 //! What an operator gets from the agent: on this machine with stand-in VMs, and in the lab.
 
 mod energy;
+mod hostile;
+mod isolation;
 mod lab;
 mod libvirt;
 mod local;
