@@ -15,8 +15,10 @@ pub mod capability {
     pub const COUNTING: u64 = 1;
     /// `Times`, `ListFigures`, `SelectFigures` and `ReadFigures`.
     pub const FIGURES: u64 = 1 << 1;
+    /// `StartSampling` and `TakeSamples`.
+    pub const SAMPLING: u64 = 1 << 2;
     /// All that this build knows.
-    pub const ALL: u64 = COUNTING | FIGURES;
+    pub const ALL: u64 = COUNTING | FIGURES | SAMPLING;
 }
 
 /// The guest's first message.

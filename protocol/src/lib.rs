@@ -20,6 +20,7 @@ mod figures;
 mod handshake;
 pub mod limits;
 mod refusal;
+mod sampling;
 
 pub use address::{Address, AddressError};
 pub use codec::{CodecError, Frame, Message, Request, encode};
@@ -29,3 +30,4 @@ pub use figures::*;
 pub use handshake::*;
 pub use limits::MAX_FRAME;
 pub use refusal::{Refusal, RefusalKind};
+pub use sampling::*;

@@ -55,6 +55,46 @@ fn handshake_frames_are_pinned() {
 }
 
 #[test]
+fn sampling_frames_are_pinned() {
+    let start = |pace| StartSampling {
+        event: "A".into(),
+        user: true,
+        kernel: false,
+        pace,
+    };
+    pinned(
+        start(Pace::Period(1000)),
+        48,
+        b"\x01A\x01\x00\x00\xfb\xe8\x03",
+    );
+    pinned(start(Pace::Frequency(99)), 48, b"\x01A\x01\x00\x01\x63");
+    pinned(SamplingStarted, 0x8030, &[]);
+    let (cpu, from, until) = (1, 2, 3);
+    pinned(TakeSamples { cpu, from, until }, 49, &[1, 2, 3]);
+    let page = |time, address, period, count| Samples {
+        samples: list(vec![
+            TakenSample {
+                time,
+                address,
+                period
+            };
+            count
+        ]),
+        slack_ns: 7,
+        lost: 8,
+        trouble: sample_trouble::OVERRUN,
+    };
+    pinned(page(4, 5, 6, 1), 0x8031, &[1, 4, 5, 6, 7, 8, 16]);
+    let largest = page(u64::MAX, u64::MAX, u64::MAX, MAX_SAMPLES);
+    let mut buffer = vec![0; MAX_FRAME];
+    encode(&largest, &mut buffer).unwrap();
+    assert_eq!(
+        Frame::parse(&buffer).unwrap().unwrap().decode(),
+        Ok(largest)
+    );
+}
+
+#[test]
 fn counting_frames_are_pinned() {
     let selection = Selection {
         events: list(["A".to_owned()]),

@@ -19,7 +19,7 @@ use crate::{Arch, Cmd, Guest, GuestSpec, HostSpec, Job, Machine, cache, wire};
 /// The address at which guests reach the agent of [`Host::start_agent`].
 pub const BROKER: &str = "vsock://2:7274";
 /// An agent configuration that lets guests count their kernel too.
-pub const AGENT_CONFIG: &str = "version = 1\n\n[policy]\nkernel_domain = true\n";
+pub const AGENT_CONFIG: &str = "version = 1\n\n[policy]\nkernel_domain = true\nsampling = true\n";
 /// Where on the host [`Host::start_agent`] puts the configuration.
 pub const AGENT_CONFIG_PATH: &str = "/etc/vpapi/agent.toml";
 

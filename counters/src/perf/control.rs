@@ -16,7 +16,7 @@ fn checked(status: libc::c_int) -> io::Result<()> {
 }
 
 /// Starts or stops a counter. A leader takes its group along.
-pub fn set_enabled(counter: &Counter, enabled: bool) -> io::Result<()> {
+pub fn set_enabled(counter: &impl AsRawFd, enabled: bool) -> io::Result<()> {
     let ioctl = if enabled {
         ioctls::ENABLE
     } else {
@@ -33,7 +33,7 @@ pub fn redirect(counter: &Counter, owner: &Counter) -> io::Result<()> {
 }
 
 /// Changes how many events pass between two samples.
-pub fn set_period(counter: &Counter, period: u64) -> io::Result<()> {
+pub fn set_period(counter: &impl AsRawFd, period: u64) -> io::Result<()> {
     let address = (&raw const period).expose_provenance() as u64;
     // SAFETY: the ioctl reads one u64 at this address, and `period` outlives the call.
     checked(unsafe { ioctls::PERIOD(counter.as_raw_fd(), address) })

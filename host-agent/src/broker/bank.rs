@@ -15,6 +15,7 @@ use vpapi_protocol::{Refusal, RefusalKind};
 use super::Guest;
 use super::lane::{Timelines, Vcpu};
 use super::probe::{self, Probe};
+use super::sampler::Streams;
 use super::timeline::Timeline;
 use super::tracepoints::Tracepoints;
 
@@ -31,6 +32,7 @@ struct Slot {
 
 pub struct Bank {
     pub probes: Vec<Probe>,
+    pub streams: Streams,
     slots: Vec<Option<Slot>>,
     /// Sessions that need the timelines.
     users: usize,
@@ -56,6 +58,7 @@ impl Bank {
     pub fn new(rings: Arc<OwnedFd>) -> Self {
         Self {
             probes: Vec::new(),
+            streams: Streams::default(),
             slots: Vec::new(),
             users: 0,
             released: Instant::now(),
@@ -65,7 +68,7 @@ impl Bank {
 
     /// The counters that are open, over all vCPUs.
     pub fn held(&self) -> usize {
-        self.slots.iter().flatten().count() * self.probes.len()
+        (self.slots.iter().flatten().count() + self.streams.natives().count()) * self.probes.len()
     }
 
     fn find(&self, native: &Native, domain: Domain, multiplex: bool) -> Option<usize> {
@@ -116,19 +119,8 @@ impl Bank {
             .chain(new)
             .collect();
 
-        let hardware = || all.iter().filter(|(native, ..)| !native.is_software());
-        if hardware().next().is_some() {
-            let budget = guest.counter_budget()?;
-            if hardware().count() > budget.total
-                || hardware().filter(|(.., rotating)| !rotating).count() > budget.at_once
-            {
-                let cause = format!(
-                    "this VM may hold {} counters at once, and {} with multiplexing",
-                    budget.at_once, budget.total
-                );
-                return Err(Refusal::new(RefusalKind::Conflict, cause));
-            }
-        }
+        let wanted = all.iter().map(|&(native, _, rotating)| (native, rotating));
+        self.check_budget(wanted, guest)?;
 
         let leader = || {
             Builder::new(Software::DUMMY)
@@ -150,6 +142,36 @@ impl Bank {
                         Refusal::new(RefusalKind::Conflict, cause)
                     })?);
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the VM may sample `native` beside what is in use.
+    pub fn check_room_to_sample(&self, native: &Native, guest: &dyn Guest) -> Result<(), Refusal> {
+        let used = self.slots.iter().flatten().filter(|slot| slot.users > 0);
+        let used = used.map(|slot| (&slot.native, slot.rotating));
+        self.check_budget(used.chain([(native, false)]), guest)
+    }
+
+    /// Whether the VM may hold these, each taking turns or not, beside those that it samples.
+    fn check_budget<'a>(
+        &'a self,
+        counters: impl Iterator<Item = (&'a Native, bool)>,
+        guest: &dyn Guest,
+    ) -> Result<(), Refusal> {
+        let all = counters.chain(self.streams.natives().map(|native| (native, false)));
+        let hardware: Vec<_> = all.filter(|(native, _)| !native.is_software()).collect();
+        if !hardware.is_empty() {
+            let budget = guest.counter_budget()?;
+            if hardware.len() > budget.total
+                || hardware.iter().filter(|(_, rotating)| !rotating).count() > budget.at_once
+            {
+                let cause = format!(
+                    "this VM may hold {} counters at once, and {} with multiplexing",
+                    budget.at_once, budget.total
+                );
+                return Err(Refusal::new(RefusalKind::Conflict, cause));
             }
         }
         Ok(())
@@ -290,7 +312,7 @@ impl Slot {
 }
 
 /// The VM's vCPUs: at least one.
-fn vcpus(guest: &dyn Guest) -> Result<Vec<Vcpu>, Refusal> {
+pub fn vcpus(guest: &dyn Guest) -> Result<Vec<Vcpu>, Refusal> {
     let vcpus = guest.vcpu_threads().ok().filter(|vcpus| !vcpus.is_empty());
     vcpus.ok_or_else(|| {
         Refusal::new(
@@ -318,7 +340,7 @@ fn tracepoints(vcpu: Vcpu) -> Result<Tracepoints, Refusal> {
     Ok(*FOUND.get_or_init(|| found))
 }
 
-fn explain(what: &str, error: &io::Error) -> Refusal {
+pub fn explain(what: &str, error: &io::Error) -> Refusal {
     let (kind, cause) = match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => (
             RefusalKind::Unavailable,

@@ -27,6 +27,9 @@ pub trait Guest: Send + Sync {
     /// How many connections policy lets the VM have.
     fn connection_limit(&self) -> usize;
 
+    /// Whether policy lets the VM's processes see where its vCPUs are, which shows each other's code.
+    fn allows_sampling(&self) -> bool;
+
     /// How many counters the VM may hold on each vCPU, or why it may hold none.
     fn counter_budget(&self) -> Result<CounterBudget, Refusal>;
 

@@ -58,7 +58,7 @@ pub struct Lane {
     pub counters: Vec<Counter>,
     /// Nothing earlier is the session's to see.
     opened: u64,
-    clock: Clock,
+    pub clock: Clock,
     /// The guest's time before its latest mark.
     latest_mark: u64,
     /// Since the previous request.

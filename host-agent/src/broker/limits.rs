@@ -4,6 +4,16 @@ use std::time::Duration;
 
 /// Connections of one VM, unless policy says otherwise. Each thread that counts has two or three.
 pub const CONNECTIONS_PER_VM: usize = 2048;
+/// Distinct events or paces that one VM has sampled at once.
+pub const SAMPLE_STREAMS: usize = 4;
+/// The fewest events between two samples.
+pub const SAMPLE_PERIOD: u64 = 10_000;
+/// The most samples in a second that a guest can ask for by frequency.
+pub const SAMPLE_FREQUENCY: u64 = 10_000;
+/// Samples of one vCPU and stream that wait for sessions which have not taken them.
+pub const SAMPLE_BACKLOG: usize = 16_384;
+/// This many samples in a reply count as one more request.
+pub const SAMPLES_PER_REQUEST: u32 = 10;
 /// Connections of all VMs.
 pub const CONNECTIONS: usize = 16_384;
 /// Connections that each VM may have even past that limit, so that others cannot lock it out.

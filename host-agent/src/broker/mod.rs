@@ -15,6 +15,7 @@ mod lane;
 mod limits;
 mod probe;
 mod readiness;
+mod sampler;
 mod selection;
 mod session;
 mod tenant;

@@ -7,11 +7,12 @@ use vpapi_counters::clock;
 use vpapi_protocol::{
     Check, CodecError, EventPage, FigureList, Figures, FiguresSelected, Frame, Layout, ListEvents,
     ListFigures, MAX_FRAME, Message, NativeEvent, Nudge, Open, Opened, Ping, Pong, ReadFigures,
-    Refusal, RefusalKind, Resolve, SelectFigures, Times,
+    Refusal, RefusalKind, Resolve, SelectFigures, StartSampling, TakeSamples, Times,
 };
 
 use super::lane::Arrival;
 use super::limits::SLOW_REQUEST;
+use super::sampler::{self, Reader};
 use super::selection;
 use super::tenant::Tenant;
 use super::vm::Ticket;
@@ -22,6 +23,7 @@ pub struct Session {
     privileged: bool,
     ticket: Option<Ticket>,
     figures: Vec<String>,
+    samples: Option<Reader>,
     /// When the previous reply was ready.
     replied: u64,
 }
@@ -30,7 +32,7 @@ pub fn bad_request(error: CodecError) -> Refusal {
     Refusal::new(RefusalKind::BadRequest, error.to_string())
 }
 
-fn failed() -> Refusal {
+pub fn failed() -> Refusal {
     Refusal::new(
         RefusalKind::Failed,
         "the agent failed while it worked on the request",
@@ -44,6 +46,7 @@ impl Session {
             privileged,
             ticket: None,
             figures: Vec::new(),
+            samples: None,
             replied: 0,
         }
     }
@@ -97,6 +100,13 @@ impl Session {
                     .map(|name| guest.figure(name))
                     .collect::<Result<_, _>>()?,
             )),
+            StartSampling::TAG => {
+                output.put(&sampler::start(&mut self.samples, &self.tenant, frame).await?)
+            }
+            TakeSamples::TAG => {
+                let taken = sampler::take(&mut self.samples, &self.tenant, self.ticket, frame);
+                output.put(&*taken.await?)
+            }
             tag => Err(Refusal::new(
                 RefusalKind::BadRequest,
                 format!("this agent does not know message {tag:#06x}"),

@@ -12,6 +12,7 @@ use vpapi_protocol::{
 
 use super::attribution::Counter;
 use super::bank::Bank;
+use super::clock::Clock;
 use super::lane::{Arrival, CpuMap, Hit, Lane, Timelines, Vcpu};
 use super::probe::{Drained, Listener};
 use super::{Guest, ceiling};
@@ -139,6 +140,12 @@ impl Vm {
                     .collect::<Vec<_>>(),
             );
         }
+    }
+
+    /// The vCPU behind a guest's CPU, and a session's clock.
+    pub fn placement(&mut self, ticket: Ticket, cpu: u32) -> Option<(Option<Vcpu>, &mut Clock)> {
+        let lane = self.lanes.0.get_mut(&ticket.address)?;
+        Some((self.cpus.get(cpu, self.bank.vcpus()), &mut lane.clock))
     }
 
     /// Empties every ring.

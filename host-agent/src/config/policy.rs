@@ -14,6 +14,7 @@ pub struct Policy {
     serve: Option<bool>,
     events: Option<Vec<Allowed>>,
     kernel_domain: Option<bool>,
+    sampling: Option<bool>,
     counters: Option<u8>,
     connections: Option<u16>,
     energy: Option<bool>,
@@ -34,6 +35,7 @@ struct Rule {
     serve: Option<bool>,
     events: Option<Vec<Allowed>>,
     kernel_domain: Option<bool>,
+    sampling: Option<bool>,
     counters: Option<u8>,
     connections: Option<u16>,
     energy: Option<bool>,
@@ -71,6 +73,8 @@ pub struct Permissions {
     events: Vec<Allowed>,
     /// Whether any of its processes may count in its kernel.
     pub kernel_domain: bool,
+    /// Whether any of its processes may have the instruction pointers of its vCPUs.
+    pub sampling: bool,
     /// Counters that it may hold on each vCPU.
     pub counters: usize,
     /// Connections that it may have to the broker.
@@ -96,6 +100,7 @@ impl Policy {
             serve: flag(|rule| rule.serve, self.serve).unwrap_or(true),
             events: (events.or(self.events.as_ref()).cloned()).unwrap_or(vec![Allowed::Everything]),
             kernel_domain: flag(|rule| rule.kernel_domain, self.kernel_domain).unwrap_or(false),
+            sampling: flag(|rule| rule.sampling, self.sampling).unwrap_or(false),
             counters: counters.or(self.counters).unwrap_or(64).into(),
             connections: (connections.or(self.connections)).map_or(CONNECTIONS_PER_VM, usize::from),
             energy: flag(|rule| rule.energy, self.energy).unwrap_or(false),
@@ -150,7 +155,7 @@ mod tests {
     fn what_could_leak_is_off_by_default() {
         let default = permissions("", "a", None);
         assert!(default.serve && default.allows_event("PAPI_TOT_INS"));
-        assert!(!default.energy && !default.kernel_domain);
+        assert!(!default.energy && !default.kernel_domain && !default.sampling);
     }
 
     #[test]

@@ -101,6 +101,11 @@ impl Guest for Served {
             .map_or(0, |permissions| permissions.connections)
     }
 
+    fn allows_sampling(&self) -> bool {
+        self.permissions()
+            .is_ok_and(|permissions| permissions.sampling)
+    }
+
     fn counter_budget(&self) -> Result<CounterBudget, Refusal> {
         let total = self.permissions()?.counters;
         if let Some(cause) = pmu::obstacle(&self.vm.command) {

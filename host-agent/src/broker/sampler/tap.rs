@@ -1,0 +1,102 @@
+//! The perf events that sample one vCPU.
+
+use std::io;
+
+use perf_event::{Counter, SampleFlag, Sampler};
+use perf_event_open_sys::bindings as sys;
+use vpapi_counters::catalog::{Domain, Native};
+use vpapi_counters::{clock, perf};
+use vpapi_protocol::{Pace, sample_trouble};
+
+use super::backlog::{Backlog, Entry};
+use crate::broker::lane::Vcpu;
+use crate::broker::probe;
+
+/// Room for 8,192 samples. It is read only when a guest asks, so a silent one costs no work.
+const RING_BYTES: usize = 256 * 1024;
+const SAMPLE_BYTES: usize = 32;
+
+pub struct Tap {
+    pub vcpu: Vcpu,
+    pub backlog: Backlog,
+    /// For a hybrid CPU's further kinds of core. They write to the ring, and are closed first.
+    others: Vec<Counter>,
+    ring: Sampler,
+}
+
+impl Tap {
+    pub fn open(vcpu: Vcpu, native: &Native, domain: Domain, pace: Pace) -> io::Result<Self> {
+        let mut events = native.encodings.iter().map(|&encoding| {
+            let mut builder = probe::guest_only(encoding, domain, vcpu);
+            match pace {
+                Pace::Period(period) => builder.sample_period(period),
+                Pace::Frequency(hertz) => builder.sample_frequency(hertz),
+            };
+            let fields = SampleFlag::IP | SampleFlag::TIME | SampleFlag::PERIOD;
+            builder.sample(fields).sample_id_all(true).build()
+        });
+        let first = events.next().ok_or(io::ErrorKind::InvalidInput)?;
+        let ring = first?.sampled(RING_BYTES)?;
+        let others: Vec<_> = events.collect::<io::Result<_>>()?;
+        (others.iter()).try_for_each(|other| perf::redirect(other, &ring))?;
+        Ok(Self {
+            vcpu,
+            backlog: Backlog::default(),
+            others,
+            ring,
+        })
+    }
+
+    /// Moves the ring's records to the backlog.
+    pub fn drain(&mut self) {
+        let (mut buffer, mut latest) = ([0; 2 * SAMPLE_BYTES], clock::raw());
+        // A ring with this many records had no room for another.
+        for _ in 0..RING_BYTES / SAMPLE_BYTES - 2 {
+            let Some(record) = self.ring.next_record() else {
+                return;
+            };
+            let body = perf::record_body(&record, &mut buffer).unwrap_or_default();
+            if let Some((time, entry)) = entry(record.ty(), record.misc(), body) {
+                self.backlog.push(time, entry);
+                latest = time;
+            }
+        }
+        (self.backlog).push(latest, Entry::Trouble(sample_trouble::OVERRUN));
+    }
+
+    /// For how long the vCPU has run, and for how much of that its event was off the PMU.
+    pub fn times(&mut self) -> (u128, u128) {
+        let (mut enabled, mut running) = (0, 0);
+        for event in (self.others.iter_mut()).chain([self.ring.as_counter_mut()]) {
+            if let Ok(read) = event.read_count_and_time() {
+                enabled = read.time_enabled.into();
+                running += u128::from(read.time_running);
+            }
+        }
+        (enabled, u128::saturating_sub(enabled, running))
+    }
+}
+
+/// What a guest may learn from a record. An interrupt can come late, when the CPU is in the
+/// guest's kernel or back in the host, and such an address must never leave.
+fn entry(kind: u32, misc: u16, body: &[u8]) -> Option<(u64, Entry)> {
+    let mode = u32::from(misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK;
+    let word = |index| perf::word(body, index);
+    match kind {
+        sys::PERF_RECORD_SAMPLE if mode == sys::PERF_RECORD_MISC_GUEST_USER => {
+            let (address, period) = (word(0)?, word(2)?);
+            Some((word(1)?, Entry::Sample { address, period }))
+        }
+        sys::PERF_RECORD_LOST => Some((word(2)?, Entry::Lost(word(1)?))),
+        sys::PERF_RECORD_THROTTLE => Some((word(3)?, Entry::Trouble(sample_trouble::THROTTLED))),
+        _ => None,
+    }
+}
+
+#[test]
+fn only_addresses_of_the_guests_user_mode_are_kept() {
+    let body = [0x400_u64, 5, 1000].map(u64::to_ne_bytes).concat();
+    // Unknown, kernel, user, hypervisor, guest kernel and guest user.
+    let kept = [0, 1, 2, 3, 4, 5].map(|mode| entry(sys::PERF_RECORD_SAMPLE, mode, &body).is_some());
+    assert_eq!(kept, [false, false, false, false, false, true]);
+}
