@@ -29,6 +29,7 @@ mod options;
 mod reading;
 pub mod regions;
 mod rotation;
+pub mod sampling;
 mod set;
 mod sys;
 pub mod time;

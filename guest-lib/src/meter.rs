@@ -19,6 +19,11 @@ pub trait Meter: Send {
     /// Where its readings come from.
     fn source(&self) -> Source;
 
+    /// The perf events of this machine that count one of its counters.
+    fn perf_events(&self, _counter: usize) -> Vec<std::os::fd::BorrowedFd<'_>> {
+        Vec::new()
+    }
+
     /// Starts counting from zero.
     fn start(&mut self) -> Result<()>;
 

@@ -31,4 +31,6 @@ pub struct Options {
     pub source: Option<Source>,
     /// Measure the library's own instructions in each call, and subtract them.
     pub leave_out_own_cost: bool,
+    /// Open local counters so that they can be given a period, for overflows.
+    pub(crate) interruptible: bool,
 }

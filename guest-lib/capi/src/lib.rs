@@ -16,6 +16,7 @@ mod options;
 mod rates;
 mod readings;
 mod regions;
+mod sampling;
 mod sets;
 mod threads;
 mod timers;

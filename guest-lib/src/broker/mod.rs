@@ -4,6 +4,7 @@ mod account;
 mod bell;
 mod blind;
 mod collector;
+mod feed;
 mod link;
 mod meter;
 mod session;
@@ -16,6 +17,7 @@ use vpapi_protocol::{
     Check, Layout, ListEvents, MAX_FRAME, Ping, Request, Selection, Times, VmTimes,
 };
 
+pub(crate) use self::feed::Feed;
 pub(crate) use self::link::Link;
 use self::meter::BrokerMeter;
 use self::session::Session;

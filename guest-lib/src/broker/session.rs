@@ -76,6 +76,13 @@ impl Session {
         self.vcpus
     }
 
+    /// Makes a request that is not about counts. A refusal keeps its words, so this allocates.
+    pub fn call<R: vpapi_protocol::Request>(&mut self, request: &R) -> Result<R::Reply> {
+        let closed = Error::new(ErrorKind::Broker, "the session with the broker is closed");
+        let link = self.link.as_mut().ok_or(closed)?;
+        link.call_explained(request, &mut self.buffer)
+    }
+
     /// Has the agent start the counters. `explained` lets a failure allocate its cause.
     pub fn open(&mut self, explained: bool) -> Result<()> {
         let was_connected = self.link.is_some();
@@ -196,7 +203,7 @@ impl Session {
 
     /// Makes a mark on `cpu` if the agent does not know its vCPU. The thread moves there for a
     /// moment; if it may not, the agent reports the CPU's spans as a gap.
-    fn introduce(&mut self, cpu: u32) -> Result<()> {
+    pub fn introduce(&mut self, cpu: u32) -> Result<()> {
         if self.known_cpus.contains(cpu) || cpu as usize >= Affinity::MAX_CPU {
             return Ok(());
         }

@@ -232,6 +232,14 @@ impl Meter for Counters {
         self.source
     }
 
+    fn perf_events(&self, counter: usize) -> Vec<std::os::fd::BorrowedFd<'_>> {
+        let members = self.groups.groups.iter().flat_map(|group| &group.members);
+        members
+            .filter(|(_, role)| *role == Role::Counter(counter))
+            .map(|(event, _)| vpapi_counters::perf::descriptor(event))
+            .collect()
+    }
+
     fn start(&mut self) -> Result<()> {
         if self.options.target == Target::Caller && !self.is_own() {
             *self = Self::open_natives(self.natives.clone(), self.options, self.source)?;

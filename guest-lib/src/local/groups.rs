@@ -220,6 +220,9 @@ impl Opener<'_> {
             Target::Thread(id) => builder.observe_pid(id),
             Target::Cpu(cpu) => builder.any_pid().one_cpu(cpu as usize),
         };
+        if self.options.interruptible {
+            builder.sample_period(crate::sampling::NEVER);
+        }
         if self.user_reads {
             UserPage::request(&mut builder);
         }

@@ -24,13 +24,18 @@ pub(crate) fn is_virtual() -> bool {
     *VIRTUAL.get_or_init(|| Machine::this().is_virtual())
 }
 
-/// A meter on the PMU that this kernel drives.
-pub(crate) fn hardware(plan: &Plan, options: &Options) -> Result<Box<dyn Meter>> {
-    let source = if is_virtual() {
+/// What the PMU that this kernel drives is called.
+pub(crate) fn pmu() -> Source {
+    if is_virtual() {
         Source::Vpmu
     } else {
         Source::Pmu
-    };
+    }
+}
+
+/// A meter on the PMU that this kernel drives.
+pub(crate) fn hardware(plan: &Plan, options: &Options) -> Result<Box<dyn Meter>> {
+    let source = pmu();
     let meter = Counters::open(plan, options, source)?;
     match options.source {
         Some(forced) if forced != source => {

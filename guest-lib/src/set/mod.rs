@@ -119,6 +119,10 @@ impl EventSet {
         self.events.len()
     }
 
+    pub(crate) fn wiring(&self) -> &Wiring {
+        &self.wiring
+    }
+
     /// Whether the set has no events.
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()

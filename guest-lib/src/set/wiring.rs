@@ -128,6 +128,15 @@ impl Wiring {
         Some(self.counts[self.formulas.get(event)?.0[0].1].source)
     }
 
+    /// The perf events of this machine behind an event's first counter.
+    pub fn perf_events(&self, event: usize) -> Vec<std::os::fd::BorrowedFd<'_>> {
+        let counter = self.formulas[event].0[0].1;
+        let own = self.meters.iter().find(|(_, own)| own.contains(&counter));
+        own.map_or_else(Vec::new, |(meter, own)| {
+            meter.perf_events(counter - own.start)
+        })
+    }
+
     pub fn describe(&self, event: usize) -> EventInfo {
         let terms = &self.formulas[event].0;
         EventInfo {

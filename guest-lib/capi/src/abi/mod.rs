@@ -1,13 +1,15 @@
 //! The numbers and layouts that callers were compiled with.
 
 /// Declares constants of the C headers, and lists them for the test that compares the two.
-macro_rules! constants {
+macro_rules! numbers {
     ($($name:ident = $value:expr),* $(,)?) => {
         $(pub const $name: std::ffi::c_int = $value;)*
         #[cfg(test)]
         pub const ALL: &[(&str, std::ffi::c_int)] = &[$((stringify!($name), $name)),*];
     };
 }
+
+pub(crate) use numbers;
 
 /// Declares structures of the C headers, and lists their fields for the same test.
 macro_rules! structures {

@@ -14,6 +14,7 @@ pub type ComponentInfo7_2 = ComponentInfo<1024, 1024, 1, 1, 80>;
 
 /// The bit fields that end a [`ComponentInfo`].
 pub mod feature {
+    pub const HARDWARE_INTR: u32 = 1;
     pub const KERNEL_MULTIPLEX: u32 = 1 << 4;
     pub const FAST_COUNTER_READ: u32 = 1 << 5;
     pub const FAST_REAL_TIMER: u32 = 1 << 6;
@@ -164,6 +165,41 @@ structures! {
     struct AttachOption { eventset: c_int, tid: c_ulong }
     struct CpuOption { eventset: c_int, cpu_num: c_uint }
     struct MultiplexOption { eventset: c_int, ns: c_int, flags: c_int }
+    struct ProfileRange { pr_base: usize, pr_size: c_uint, pr_off: usize, pr_scale: c_uint }
+    struct SampleOptions {
+        size: c_uint,
+        flags: c_uint,
+        period: i64,
+        frequency: i64,
+        buffer_bytes: i64,
+        source: c_int,
+        file: usize,
+        handler: usize,
+        data: usize,
+    }
+    struct Sample {
+        address: usize,
+        time: i64,
+        period: i64,
+        process: c_int,
+        thread: c_int,
+        cpu: c_int,
+        flags: c_uint,
+        callers: usize,
+        depth: c_int,
+        level: c_int,
+        data_address: usize,
+        latency: i64,
+    }
+    struct SampleSummary {
+        size: c_uint,
+        source: c_int,
+        samples: i64,
+        lost: i64,
+        doubtful: i64,
+        flaws: c_uint,
+    }
+
     struct TimerOption { itimer_num: c_int, itimer_sig: c_int, ns: c_int, flags: c_int }
 
     /// `PAPIX_reading_t`.

@@ -44,6 +44,7 @@ impl Checks {
         self.layout::<T>("PAPI_component_info_t");
         let word = T::FIELDS.last().unwrap().1 / 4;
         for (field, bit) in [
+            ("hardware_intr", feature::HARDWARE_INTR),
             ("kernel_multiplex", feature::KERNEL_MULTIPLEX),
             ("fast_counter_read", feature::FAST_COUNTER_READ),
             ("fast_real_timer", feature::FAST_REAL_TIMER),
@@ -103,6 +104,7 @@ impl Checks {
         checks.layout::<AttachOption>("PAPI_attach_option_t");
         checks.layout::<CpuOption>("PAPI_cpu_option_t");
         checks.layout::<MultiplexOption>("PAPI_multiplex_option_t");
+        checks.layout::<ProfileRange>("PAPI_sprofil_t");
         checks.layout::<TimerOption>("PAPI_itimer_option_t");
         checks
     }
@@ -161,8 +163,14 @@ fn layouts_and_constants_are_those_of_each_header() {
 }
 
 #[test]
-fn a_reading_is_that_of_our_header() {
+fn our_additions_are_those_of_our_header() {
     let mut checks = Checks::default();
     checks.layout::<Reading>("PAPIX_reading_t");
+    checks.layout::<SampleOptions>("PAPI_sample_options_t");
+    checks.layout::<Sample>("PAPI_sample_t");
+    checks.layout::<SampleSummary>("PAPI_sample_summary_t");
+    for (name, value) in crate::sampling::constants::ALL {
+        checks.equal(name, value);
+    }
     assert_eq!(run(&ours(), "papi_virt.h", &checks.0), "");
 }

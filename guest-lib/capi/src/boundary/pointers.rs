@@ -106,6 +106,11 @@ impl<'a> From<&'a CStr> for Str<'a> {
 }
 
 impl<'a> Str<'a> {
+    /// A string that the caller stored in a structure.
+    pub fn member(address: usize) -> Self {
+        Self(std::ptr::with_exposed_provenance(address), PhantomData)
+    }
+
     pub fn bytes(self) -> Outcome<&'a [u8]> {
         if self.0.is_null() {
             return null();

@@ -135,7 +135,7 @@ impl Survey {
             .iter()
             .filter_map(|preset| source(preset.name))
             .count();
-        self.features |= feature::KERNEL_MULTIPLEX | feature::CNTR_UMASKS;
+        self.features |= feature::KERNEL_MULTIPLEX | feature::CNTR_UMASKS | feature::HARDWARE_INTR;
         self.features |= feature::ATTACH | feature::CPU | feature::INHERIT;
         // It is not needed, but PAPI says so, and programs rely on the stops that ptrace brings.
         self.features |= feature::ATTACH_MUST_PTRACE;
@@ -182,6 +182,7 @@ impl Survey {
             num_native_events: int(self.natives),
             available_domains: self.domains,
             available_granularities: super::available_granularities(self.component),
+            hardware_intr_sig: vpapi::sampling::overflow_signal(),
             pmu_names: std::array::from_fn(|index| pmus.get(index).copied().unwrap_or(0)),
             features: self.features,
             ..ComponentInfo::default()

@@ -45,5 +45,5 @@ pub extern "C" fn PAPI_write(handle: c_int, values: Pointer<i64>) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_stop(handle: c_int, values: Pointer<i64>) -> c_int {
-    guard(|| sets::with(handle, |set| set.stop(values)))
+    guard(|| sets::stop(handle, values))
 }

@@ -12,6 +12,7 @@ mod own_cost;
 pub mod rates;
 pub mod regions;
 mod rotation;
+mod sampler;
 pub mod sampling;
 pub mod sets;
 pub mod threads;

@@ -1,66 +1,72 @@
-//! Overflow and profiling, which are refused once their arguments have been checked.
+//! Overflow and profiling.
 
 use std::ffi::{c_int, c_uint};
+use std::sync::Arc;
 
 use crate::abi::*;
-use crate::boundary::{Outcome, Pointer, fail, guard};
-use crate::sets;
-
-fn unsupported() -> Outcome {
-    fail(
-        PAPI_ENOSUPP,
-        "this library does not sample: it has neither overflow nor profiling",
-    )
-}
-
-fn refuse(handle: c_int, code: c_int) -> Outcome {
-    sets::with(handle, |set| {
-        set.component()?;
-        set.require_stopped()?;
-        if !set.codes().contains(&code) {
-            return fail(PAPI_ENOEVNT, "the event is not in the event set");
-        }
-        unsupported()
-    })
-}
+use crate::boundary::{Pointer, fail, guard};
+use crate::sampling::{Histogram, store_summary};
+use crate::sets::{self, Action, Function};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_overflow(
     handle: c_int,
     code: c_int,
-    _threshold: c_int,
-    _flags: c_int,
-    _handler: usize,
+    threshold: c_int,
+    flags: c_int,
+    function: Option<Function>,
 ) -> c_int {
-    guard(|| refuse(handle, code))
+    let software = flags & PAPI_OVERFLOW_FORCE_SW != 0;
+    guard(|| {
+        sets::with(handle, |set| {
+            set.set_threshold((handle, code), threshold, software, || {
+                Ok(Action::Call(function))
+            })
+        })
+    })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_profil(
-    _buckets: usize,
-    _size: c_uint,
-    _offset: usize,
-    _scale: c_uint,
+    pr_base: usize,
+    pr_size: c_uint,
+    pr_off: usize,
+    pr_scale: c_uint,
     handle: c_int,
     code: c_int,
-    _threshold: c_int,
-    _flags: c_int,
+    threshold: c_int,
+    flags: c_int,
 ) -> c_int {
-    guard(|| refuse(handle, code))
+    let mut range = ProfileRange {
+        pr_base,
+        pr_size,
+        pr_off,
+        pr_scale,
+    };
+    PAPI_sprofil((&mut range).into(), 1, handle, code, threshold, flags)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_sprofil(
-    _ranges: usize,
-    _count: c_int,
+    ranges: Pointer<ProfileRange>,
+    count: c_int,
     handle: c_int,
     code: c_int,
-    _threshold: c_int,
-    _flags: c_int,
+    threshold: c_int,
+    flags: c_int,
 ) -> c_int {
-    guard(|| refuse(handle, code))
+    let software = flags & PAPI_PROFIL_FORCE_SW != 0;
+    guard(|| {
+        sets::with(handle, |set| {
+            set.set_threshold((handle, code), threshold, software, || {
+                let ranges = ranges.slice(usize::try_from(count).unwrap_or(0))?;
+                Ok(Action::Count(Arc::new(Histogram::new(ranges, flags)?)))
+            })
+        })
+    })
 }
 
+/// Bit N of a vector stands for the set's event N.
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_get_overflow_event_index(
     handle: c_int,
@@ -69,10 +75,24 @@ pub extern "C" fn PAPI_get_overflow_event_index(
     count: Pointer<c_int>,
 ) -> c_int {
     guard(|| {
-        indices.required()?;
-        if vector == 0 || count.read()? < 1 {
+        let indices = indices.slice(usize::try_from(count.read()?).unwrap_or(0))?;
+        if vector == 0 || indices.is_empty() {
             return fail(PAPI_EINVAL, "the overflow vector or the array is empty");
         }
-        sets::with(handle, |_| unsupported())
+        let events = sets::with(handle, |set| Ok(int(set.codes().len())))?;
+        if events == 0 {
+            return fail(PAPI_EINVAL, "the event set has no events");
+        }
+        let mut found = 0;
+        let overflowed = (0..events).filter(|event| vector >> event & 1 == 1);
+        for (index, event) in indices.iter_mut().zip(overflowed) {
+            (*index, found) = (event, found + 1);
+        }
+        count.write(found)
     })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn PAPIX_get_overflow_summary(handle: c_int, out: Pointer<SampleSummary>) -> c_int {
+    guard(|| sets::with(handle, |set| store_summary(set.overflow_summary()?, out)))
 }

@@ -19,7 +19,7 @@ pub struct ComponentDefaults {
 pub struct Defaults {
     changed: BTreeMap<usize, ComponentDefaults>,
     pub(super) debug: DebugOption,
-    /// Kept for programs that read it back. The kernel does the multiplexing, on its own timer.
+    /// Its period is that of overflow in software. The rest is kept for programs that read it back.
     pub(super) timer: TimerOption,
 }
 
@@ -38,6 +38,11 @@ impl Defaults {
                 flags: 0,
             },
         }
+    }
+
+    /// How often overflow in software looks at the counts.
+    pub fn tick(&self) -> std::time::Duration {
+        std::time::Duration::from_nanos(self.timer.ns.unsigned_abs().into())
     }
 
     pub fn of(&self, component: usize) -> ComponentDefaults {

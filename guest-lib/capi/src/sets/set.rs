@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use vpapi::{ErrorKind, EventSet, Target};
 use vpapi_counters::catalog::PresetName;
 
+use super::overflow::Overflowing;
 use super::settings::Settings;
 use crate::abi::*;
 use crate::boundary::{Outcome, Pointer, fail, guard};
@@ -14,6 +15,8 @@ pub struct Set {
     pub(super) inner: EventSet,
     /// `None` until the set has a component.
     pub(super) settings: Option<Settings>,
+    /// `None` until an event gets a threshold.
+    pub(super) overflowing: Option<Box<Overflowing>>,
     codes: Vec<c_int>,
     /// What a read of the stopped set gives.
     stopped: Vec<i64>,
@@ -25,6 +28,7 @@ impl Set {
         Self {
             inner: EventSet::new(),
             settings: None,
+            overflowing: None,
             codes: Vec::new(),
             stopped: Vec::new(),
             starter: 0,
@@ -89,6 +93,7 @@ impl Set {
         self.inner.remove(&name)?;
         self.codes.remove(index);
         self.stopped.remove(index);
+        self.forget_threshold(code);
         Ok(())
     }
 
@@ -116,6 +121,9 @@ impl Set {
             return fail(PAPI_EINVAL, "the event set has no events");
         }
         self.starter = thread;
+        if self.overflowing.is_some() {
+            return self.start_overflowing();
+        }
         Ok(self.inner.start()?)
     }
 

@@ -111,7 +111,7 @@ impl Set {
                 | bit(settings.thread.is_some(), PAPI_ATTACHED)
                 | bit(settings.cpu.is_some(), PAPI_CPU_ATTACHED)
         });
-        bit(running, PAPI_RUNNING) | bit(!running, PAPI_STOPPED) | settings
+        bit(running, PAPI_RUNNING) | bit(!running, PAPI_STOPPED) | settings | self.overflow_state()
     }
 
     pub fn set_domain(&mut self, domain: c_int) -> Outcome {

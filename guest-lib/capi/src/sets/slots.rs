@@ -143,6 +143,12 @@ pub fn read(handle: c_int, values: Pointer<i64>) -> c_int {
     })
 }
 
+/// Whether the calling thread is in a call on the handle's set.
+pub fn is_in_use_here(handle: c_int) -> bool {
+    let slot = SLOTS.get(handle.cast_unsigned() as usize);
+    slot.is_some_and(|slot| slot.holder.load(Relaxed) == this_thread())
+}
+
 /// Frees a slot whose holder did not survive a fork. Its set may be half changed, so it is lost.
 ///
 /// # Safety

@@ -1,0 +1,58 @@
+//! The conversation of one sampler with the agent.
+//!
+//! It is a session that counts nothing. Its marks align the clocks and show which vCPU is which.
+
+use vpapi_counters::clock;
+use vpapi_protocol::{Layout, Samples, Selection, StartSampling, TakeSamples};
+
+use super::link::located;
+use super::session::{Purpose, Session};
+use crate::{Error, ErrorKind, Result};
+
+/// More than the agent keeps for one vCPU. It ends the pages of a broker that would not.
+const MAX_PAGES: usize = 64;
+
+/// The host samples for as long as this lives.
+pub(crate) struct Feed {
+    session: Session,
+    /// The samples up to this time have been fetched.
+    from: u64,
+}
+
+impl Feed {
+    pub fn open(request: &StartSampling) -> Result<Self> {
+        let mut session = Session::new(Selection::default(), &Layout::default());
+        session.open(true).map_err(located)?;
+        session.call(request).map_err(located)?;
+        let from = clock::raw();
+        session.mark(Purpose::Aside);
+        session.resolve(true, false).map_err(located)?;
+        Ok(Self { session, from })
+    }
+
+    /// Hands `each` the samples of `cpus`, from the previous fetch to `until`, which is past.
+    pub fn fetch(
+        &mut self,
+        cpus: &[u32],
+        until: u64,
+        mut each: impl FnMut(u32, &Samples),
+    ) -> Result<()> {
+        (cpus.iter()).try_for_each(|&cpu| self.session.introduce(cpu))?;
+        // With the previous fetch's mark, this one brackets the samples.
+        self.session.mark(Purpose::Aside);
+        self.session.resolve(cpus.is_empty(), false)?;
+        let from = std::mem::replace(&mut self.from, until);
+        'cpus: for &cpu in cpus {
+            for _ in 0..MAX_PAGES {
+                let page = self.session.call(&TakeSamples { cpu, from, until })?;
+                each(cpu, &page);
+                if !page.samples.is_full() {
+                    continue 'cpus;
+                }
+            }
+            let cause = "the broker's samples have no end";
+            return Err(Error::new(ErrorKind::Broker, cause));
+        }
+        Ok(())
+    }
+}

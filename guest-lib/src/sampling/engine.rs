@@ -1,0 +1,222 @@
+//! One sampler's state: its source, and the way of its records from there to the output.
+
+use std::path::Path;
+use std::time::Duration;
+
+use vpapi_counters::{catalog, clock};
+use vpapi_protocol::StartSampling;
+
+use super::file::Writer;
+use super::output::{Callback, Output};
+use super::recipe::{self, Recipe};
+use super::record::Decoder;
+use super::remote::Remote;
+use super::rings::Rings;
+use super::{Flaw, Pace, Precision, Record, Settings, Subject, Summary, precise};
+use crate::{Config, Error, ErrorKind, Options, Result, Source, components, local};
+
+pub(super) struct Engine {
+    pub rings: Rings,
+    pub output: Output,
+    pub running: bool,
+    decoder: Decoder,
+    taker: Taker,
+    /// The sampled thread, if it is one of this process's.
+    thread: Option<u32>,
+    /// Records that the rings themselves have reported lost, and the most that is known of.
+    reported: u64,
+    lost: u64,
+}
+
+/// Who takes the samples.
+enum Taker {
+    Here(Recipe),
+    Host(Box<Remote>),
+}
+
+fn unsupported<T>(cause: &'static str) -> Result<T> {
+    Err(Error::new(ErrorKind::Unsupported, cause))
+}
+
+/// The source that would count the event samples it too.
+fn choose(settings: &Settings) -> Result<(Source, Taker)> {
+    let forced = settings.source.or(Config::get()?.source);
+    let (None, name) = components::split(&settings.event)? else {
+        return unsupported("a component's events cannot be sampled");
+    };
+    if settings.precision != Precision::Skid {
+        if forced.is_some_and(|forced| forced != local::pmu()) {
+            return unsupported("only this machine's own PMU takes precise samples");
+        }
+        let recipe = precise::recipe(Path::new("/"), settings)?;
+        return Ok((local::pmu(), Taker::Here(recipe)));
+    }
+    let options = Options {
+        source: forced,
+        domain: settings.domain,
+        ..Options::default()
+    };
+    let source = crate::query(name, &options)?.source;
+    if source != Source::Broker {
+        let (native, domain) = recipe::single(name, catalog::resolve(name)?, options.domain)?;
+        return Ok((source, Taker::Here(Recipe::plain(&native, domain))));
+    }
+    if settings.call_chains {
+        return unsupported(
+            "the broker has no call chains: the host does not read a guest's stack",
+        );
+    }
+    let remote = Remote::new(StartSampling {
+        event: name.to_owned(),
+        user: settings.domain.user,
+        kernel: settings.domain.kernel,
+        pace: settings.pace,
+    })?;
+    Ok((source, Taker::Host(Box::new(remote))))
+}
+
+impl Engine {
+    pub fn open(
+        settings: &Settings,
+        file: Option<&Path>,
+        callback: Option<Callback>,
+    ) -> Result<Self> {
+        settings.check()?;
+        let (source, taker) = choose(settings)?;
+        let recipe = match &taker {
+            Taker::Here(recipe) => Some(recipe),
+            Taker::Host(_) => None,
+        };
+        if let (Some(_), Pace::Frequency(hertz)) = (recipe, settings.pace)
+            && let rate = recipe::kernel_rate()
+            && hertz > rate
+        {
+            let cause = format!("kernel.perf_event_max_sample_rate allows {rate} samples a second");
+            return Err(Error::new(ErrorKind::Limit, cause));
+        }
+        let rings = Rings::open(settings, recipe)?;
+        let writer = file.map(|path| {
+            Writer::create(path, &settings.event, rings.attributes)
+                .map_err(|error| Error::system(&format!("write {path:?}"), error))
+        });
+        let writer = writer.transpose()?;
+        let mut output = Output::new(Summary::new(source), writer, callback);
+        output.flush(false)?;
+        let own = !matches!(settings.subject, Subject::Command(_));
+        Ok(Self {
+            decoder: Decoder::new(rings.attributes, 1),
+            rings,
+            output,
+            running: false,
+            taker,
+            thread: own.then(|| rustix::thread::gettid().as_raw_pid().cast_unsigned()),
+            reported: 0,
+            lost: 0,
+        })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        if let Taker::Host(remote) = &mut self.taker {
+            remote.start()?;
+        }
+        // A command's events switch themselves on when it begins.
+        if let Some(thread) = self.thread {
+            self.output.describe(thread);
+            (self.rings.set_enabled(true))
+                .map_err(|error| Error::system("start sampling", error))?;
+            if matches!(self.taker, Taker::Host(_)) {
+                // Only a switch tells which CPU a thread is on.
+                std::thread::sleep(Duration::from_micros(1));
+            }
+        }
+        self.running = true;
+        Ok(())
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.running = false;
+        let until = clock::raw();
+        let disabled = self.rings.set_enabled(false);
+        self.gather(until);
+        if let Taker::Host(remote) = &mut self.taker {
+            remote.stop();
+        }
+        let account = self.rings.account();
+        self.count_lost(account.lost);
+        (self.output.summary.flaws).extend(account.displaced.then_some(Flaw::Displaced));
+        self.output.flush(true)?;
+        disabled.map_err(|error| Error::system("stop sampling", error))
+    }
+
+    /// Hands over all that has been sampled so far.
+    pub fn collect(&mut self) -> Result<()> {
+        if self.running {
+            self.gather(clock::raw());
+            self.output.flush(false)?;
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self, until: u64) {
+        let (output, taker) = (&mut self.output, &mut self.taker);
+        let full = self
+            .rings
+            .drain(|bytes| match (self.decoder.decode(bytes), &mut *taker) {
+                (Ok(Record::Sample(sample)), Taker::Here(recipe)) => {
+                    if recipe.keeps(&sample) {
+                        output.sample(&sample, bytes);
+                    }
+                }
+                (Ok(Record::Lost(count)), taker) => {
+                    self.reported += count;
+                    taker.lose_track();
+                }
+                (Ok(Record::Throttled), _) => drop(output.summary.flaws.insert(Flaw::Throttled)),
+                (Ok(Record::Entered(origin)), Taker::Host(remote)) => {
+                    remote.presence.note(origin, true);
+                }
+                (Ok(Record::Left(origin)), Taker::Host(remote)) => {
+                    remote.presence.note(origin, false);
+                }
+                (
+                    Ok(Record::Named {
+                        origin, exec: true, ..
+                    }),
+                    Taker::Host(remote),
+                ) => {
+                    remote.presence.note(origin, true);
+                    output.record(bytes);
+                }
+                (Ok(_), _) => output.record(bytes),
+                (Err(_), _) => output.lose(1),
+            });
+        if full {
+            self.output.summary.flaws.insert(Flaw::Overrun);
+            self.taker.lose_track();
+        }
+        self.count_lost(self.reported);
+        if let Taker::Host(remote) = &mut self.taker {
+            remote.collect(until, &mut self.output);
+        }
+    }
+
+    /// The kernel reports a loss in a ring only with the next record that fits, so at a stop the
+    /// events' own totals can be ahead.
+    fn count_lost(&mut self, total: u64) {
+        if total > self.lost {
+            self.output.summary.flaws.insert(Flaw::Overrun);
+            if matches!(self.taker, Taker::Here(_)) {
+                self.output.lose(total - self.lost);
+            }
+            self.lost = total;
+        }
+    }
+}
+
+impl Taker {
+    fn lose_track(&mut self) {
+        if let Self::Host(remote) = self {
+            remote.presence.lose_track();
+        }
+    }
+}

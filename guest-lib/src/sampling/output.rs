@@ -1,0 +1,113 @@
+//! Where a sampler's records go: a file, a callback, or both.
+
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use vpapi_counters::clock;
+
+use super::file::Writer;
+use super::{Mapping, Origin, Sample, Summary, synthetic};
+use crate::{Error, Result};
+
+/// Takes each sample, on the sampler's own thread or in the call that flushes or stops it.
+pub type Callback = Box<dyn FnMut(&Sample) + Send>;
+
+thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the calling thread is running a [`Callback`].
+pub(super) fn in_callback() -> bool {
+    IN_CALLBACK.get()
+}
+
+pub(super) struct Output {
+    pub summary: Summary,
+    writer: Option<Writer>,
+    callback: Option<Callback>,
+    /// Why the file ends early.
+    failure: Option<Error>,
+}
+
+impl Output {
+    pub fn new(summary: Summary, writer: Option<Writer>, callback: Option<Callback>) -> Self {
+        Self {
+            summary,
+            writer,
+            callback,
+            failure: None,
+        }
+    }
+
+    /// A record that only the file needs.
+    pub fn record(&mut self, bytes: &[u8]) {
+        if let Some(writer) = &mut self.writer {
+            writer.push(bytes);
+        }
+    }
+
+    pub fn sample(&mut self, sample: &Sample, bytes: &[u8]) {
+        self.summary.samples += 1;
+        self.record(bytes);
+        if let Some(callback) = &mut self.callback {
+            IN_CALLBACK.set(true);
+            callback(sample);
+            IN_CALLBACK.set(false);
+        }
+    }
+
+    pub fn lose(&mut self, count: u64) {
+        if count > 0 {
+            self.summary.lost = self.summary.lost.saturating_add(count);
+            self.record(&synthetic::lost(clock::raw(), count));
+        }
+    }
+
+    /// Records the name and the code that a thread of this process had before the sampling.
+    pub fn describe(&mut self, thread: u32) {
+        if self.writer.is_none() {
+            return;
+        }
+        let origin = Origin {
+            process: std::process::id(),
+            thread,
+            time: clock::raw(),
+            cpu: None,
+        };
+        let read = |name| std::fs::read(format!("/proc/self/task/{thread}/{name}"));
+        let name = read("comm").unwrap_or_default();
+        self.record(&synthetic::named(origin, name.trim_ascii_end()));
+        let maps = read("maps").unwrap_or_default();
+        for mapping in maps.split(|&byte| byte == b'\n').filter_map(code) {
+            self.record(&synthetic::mapped(origin, &mapping));
+        }
+    }
+
+    /// After one failure the file stays as it is, and every later flush fails too.
+    pub fn flush(&mut self, finished: bool) -> Result<()> {
+        if let Some(writer) = &mut self.writer
+            && let Err(error) = writer.flush(&self.summary, finished)
+        {
+            (self.writer, self.failure) = (None, Some(Error::system("write the samples", error)));
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+/// The mapping on a line of `/proc/PID/maps`, if it can be run.
+fn code(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let ((start, end), modes, offset) = (text()?.split_once('-')?, text()?, text()?);
+    let number = |text| u64::from_str_radix(text, 16).ok();
+    let path = match fields.nth(2).unwrap_or_default().trim_ascii_start() {
+        b"" => b"//anon",
+        path => path,
+    };
+    modes.contains('x').then_some(Mapping {
+        start: number(start)?,
+        length: number(end)?.checked_sub(number(start)?)?,
+        offset: number(offset)?,
+        path: OsStr::from_bytes(path).into(),
+        build_id: Vec::new(),
+    })
+}

@@ -1,0 +1,232 @@
+//! What one running set does at each signal. Nothing here allocates or waits.
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use vpapi_counters::{clock, perf};
+use vpapi_protocol::limits::MAX_EVENTS;
+
+use super::queue::Queue;
+use super::signal::{self, Interruption, Timer};
+use super::{Handler, NEVER, Threshold};
+use crate::sys::fork::Generation;
+
+/// The most calls for one event at one look at its count.
+const CATCH_UP: u64 = 1000;
+/// The stretch over which the rate of a counter's interrupts is judged.
+const WINDOW_NS: u64 = 2_000_000;
+
+pub(super) struct Dispatcher {
+    pub alarms: Vec<Alarm>,
+    pub handler: Box<dyn Handler>,
+    pub timer: Option<Timer>,
+    pub generation: Generation,
+    pub active: AtomicBool,
+    /// The set has stopped, so the interrupted address says nothing about it.
+    pub closing: AtomicBool,
+    pub calls: AtomicU64,
+}
+
+/// One threshold, and how far it has got.
+pub(super) struct Alarm {
+    pub threshold: Threshold,
+    pub trigger: Trigger,
+    /// The addresses of the calls that are due.
+    pub due: Queue,
+    pub lost: AtomicU64,
+}
+
+pub(super) enum Trigger {
+    /// The set's own counter interrupts.
+    Counter(Interrupts),
+    /// A sampler fills the queue.
+    Samples,
+    /// The count is looked at on a timer.
+    Polling {
+        latest: AtomicI64,
+        carried: AtomicU64,
+    },
+}
+
+pub(super) struct Interrupts {
+    /// One for each kind of core. A set has them only once it has started.
+    events: OnceLock<Vec<OwnedFd>>,
+    /// How many thresholds each interrupt stands for.
+    stretch: AtomicU64,
+    /// More than this in a window, and the kernel would soon pause the counter.
+    allowed: u64,
+    window: AtomicU64,
+    in_window: AtomicU64,
+}
+
+impl Interrupts {
+    /// The kernel allows `rate` of them in a second.
+    pub fn new(rate: u64) -> Self {
+        Self {
+            events: OnceLock::new(),
+            stretch: AtomicU64::new(1),
+            allowed: (rate / 2 / (1_000_000_000 / WINDOW_NS)).max(4),
+            window: AtomicU64::new(0),
+            in_window: AtomicU64::new(0),
+        }
+    }
+
+    /// The kernel's own events take a new period only when they are put back to work.
+    pub fn arm(&self, events: Vec<OwnedFd>, period: u64, software: bool) -> io::Result<()> {
+        for event in self.events.get_or_init(|| events) {
+            signal::set_signalling(event.as_fd(), true)?;
+            perf::set_period(event, period)?;
+            if software {
+                perf::set_enabled(event, false)?;
+                perf::set_enabled(event, true)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn disarm(&self) {
+        for event in self.events() {
+            let _ = signal::set_signalling(event.as_fd(), false);
+            let _ = perf::set_period(event, NEVER);
+        }
+    }
+
+    pub fn was_slowed(&self) -> bool {
+        self.stretch.load(Relaxed) > 1
+    }
+
+    fn events(&self) -> &[OwnedFd] {
+        self.events.get().map_or(&[], Vec::as_slice)
+    }
+
+    fn sent(&self, descriptor: Option<c_int>) -> bool {
+        (self.events().iter()).any(|event| Some(event.as_raw_fd()) == descriptor)
+    }
+
+    fn is_too_fast(&self) -> bool {
+        let window = clock::raw() / WINDOW_NS;
+        if self.window.swap(window, Relaxed) != window {
+            self.in_window.store(0, Relaxed);
+        }
+        self.in_window.fetch_add(1, Relaxed) >= self.allowed
+    }
+
+    fn slow_down(&self, every: u64) {
+        let stretch = self.stretch.load(Relaxed).saturating_mul(2);
+        self.stretch.store(stretch, Relaxed);
+        self.in_window.store(0, Relaxed);
+        for event in self.events() {
+            let _ = perf::set_period(event, every.saturating_mul(stretch).min(NEVER));
+        }
+    }
+}
+
+impl Alarm {
+    pub fn push(&self, address: u64) {
+        self.lose((!self.due.push(address)).into());
+    }
+
+    fn lose(&self, calls: u64) {
+        self.lost.fetch_add(calls, Relaxed);
+    }
+}
+
+impl Dispatcher {
+    pub fn is_active(&self) -> bool {
+        self.active.load(SeqCst) && self.generation.is_current()
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = (&Alarm, &Interrupts)> {
+        self.alarms.iter().filter_map(|alarm| match &alarm.trigger {
+            Trigger::Counter(interrupts) => Some((alarm, interrupts)),
+            _ => None,
+        })
+    }
+
+    pub fn interrupted(&self, at: Interruption) {
+        if !self.is_active() {
+            return;
+        }
+        for (alarm, interrupts) in self.counters().filter(|(_, own)| own.sent(at.descriptor)) {
+            alarm.push(at.address);
+            alarm.lose(interrupts.stretch.load(Relaxed) - 1);
+            if interrupts.is_too_fast() && self.is_open() {
+                interrupts.slow_down(alarm.threshold.every);
+            }
+        }
+        // A call into the set was interrupted, so the handler could not read it. It can wait.
+        if !self.handler.is_ready() {
+            return;
+        }
+        self.poll(at.address);
+        for alarm in &self.alarms {
+            for _ in 0..alarm.due.len() {
+                // The handler may stop the set.
+                if let Some(address) = self.is_active().then(|| alarm.due.pop()).flatten() {
+                    self.calls.fetch_add(1, Relaxed);
+                    (self.handler).overflow(alarm.threshold.event, address, at.context);
+                }
+            }
+        }
+    }
+
+    /// Makes a call due for each threshold that the polled counts have passed.
+    fn poll(&self, address: u64) {
+        let mut values = None;
+        for alarm in &self.alarms {
+            let Trigger::Polling { latest, carried } = &alarm.trigger else {
+                continue;
+            };
+            let values = values.get_or_insert_with(|| {
+                let mut values = [0; MAX_EVENTS];
+                self.handler.read(&mut values).then_some(values)
+            });
+            let Some(value) = values.map(|values| values[alarm.threshold.event]) else {
+                return;
+            };
+            // A count that fell was reset, and has risen from zero since.
+            let before = Some(latest.swap(value, Relaxed)).filter(|&before| before <= value);
+            let risen = u64::try_from(value.saturating_sub(before.unwrap_or(0))).unwrap_or(0);
+            let total = carried.load(Relaxed).saturating_add(risen);
+            carried.store(total % alarm.threshold.every, Relaxed);
+            let passed = total / alarm.threshold.every;
+            let calls = if self.is_open() {
+                passed.min(CATCH_UP)
+            } else {
+                0
+            };
+            (0..calls).for_each(|_| alarm.push(address));
+            alarm.lose(passed - calls);
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        self.is_active() && !self.closing.load(SeqCst)
+    }
+
+    /// The thread runs nothing but handlers.
+    pub fn slow_down(&self) {
+        for (alarm, interrupts) in self.counters().filter(|_| self.is_open()) {
+            interrupts.slow_down(alarm.threshold.every);
+        }
+    }
+
+    /// A signal was thrown away.
+    pub fn missed(&self, descriptor: Option<c_int>) {
+        for (alarm, interrupts) in self.counters().filter(|(_, own)| own.sent(descriptor)) {
+            // It was sent before the latest slowing down.
+            alarm.lose(interrupts.stretch.load(Relaxed).div_ceil(2));
+        }
+    }
+
+    pub fn wind_timer(&self) {
+        self.timer
+            .iter()
+            .filter(|_| self.is_open())
+            .for_each(Timer::wind);
+    }
+}

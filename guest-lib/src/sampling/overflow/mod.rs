@@ -1,0 +1,246 @@
+//! Calling a handler, in a signal, each time that a set's event has passed a threshold.
+//!
+//! A local counter interrupts by itself. The broker's samples come some milliseconds late, with
+//! the addresses that the host saw. Any other count is looked at on a timer.
+
+mod dispatch;
+mod queue;
+mod signal;
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use self::dispatch::{Alarm, Dispatcher, Interrupts, Trigger};
+use self::queue::Queue;
+use self::signal::Timer;
+pub use self::signal::overflow_signal;
+use super::{Callback, Flaw, Pace, Sample, Sampler, Settings, Summary, recipe};
+use crate::sys::{fork::Generation, thread};
+use crate::{Error, ErrorKind, EventSet, Options, Result, Source, Target, components};
+
+/// The period of a counter that could interrupt and is not to.
+pub(crate) const NEVER: u64 = 1 << 62;
+/// Calls of one event that can wait for the handler.
+const WAITING_CALLS: usize = 8192;
+/// How often the broker's samples are fetched.
+const FETCHING: Duration = Duration::from_millis(50);
+
+/// What a signal calls.
+pub trait Handler: Send + Sync {
+    /// Whether the set can be used now. While the signal has interrupted a call on it, the
+    /// overflows wait for a later signal.
+    fn is_ready(&self) -> bool;
+
+    /// Reads the set, and says whether that worked.
+    fn read(&self, values: &mut [i64]) -> bool;
+
+    /// The set's `event` has passed its threshold at `address`. `context` is the signal's
+    /// `ucontext_t`, which for a call that had to wait is that of a later moment.
+    fn overflow(&self, event: usize, address: u64, context: *mut c_void);
+}
+
+/// When to call the handler for one event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Threshold {
+    /// The event's index in its set.
+    pub event: usize,
+    /// The count between two calls.
+    pub every: u64,
+}
+
+/// The thresholds of one set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Thresholds {
+    /// At most one for each event.
+    pub events: Vec<Threshold>,
+    /// Use the timer even where a counter could interrupt.
+    pub software: bool,
+    /// The timer's period, in the thread's CPU time.
+    pub tick: Duration,
+}
+
+/// The overflows of one run of an event set. Dropping it ends them without the last calls.
+pub struct Overflows {
+    dispatcher: Arc<Dispatcher>,
+    samplers: Vec<Sampler>,
+    source: Source,
+    thread: u64,
+}
+
+impl Thresholds {
+    /// Makes a stopped set able to overflow so, or says why it cannot.
+    pub fn check(&self, set: &mut EventSet) -> Result<()> {
+        for (threshold, trigger) in self.events.iter().zip(self.triggers(set)?) {
+            if matches!(trigger, Trigger::Samples) {
+                sampler(set, *threshold, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn triggers(&self, set: &mut EventSet) -> Result<Vec<Trigger>> {
+        let (options, interruptible) = (set.options(), !self.software && !self.events.is_empty());
+        if !self.events.is_empty() {
+            if options.target != Target::Caller {
+                let cause = "only a set that counts the calling thread can overflow";
+                return Err(Error::new(ErrorKind::Invalid, cause));
+            }
+            signal::install()?;
+        }
+        if options.interruptible != interruptible {
+            set.set_options(Options {
+                interruptible,
+                ..options
+            })?;
+        }
+        (self.events.iter().map(|own| self.trigger(set, *own))).collect()
+    }
+
+    fn trigger(&self, set: &EventSet, threshold: Threshold) -> Result<Trigger> {
+        let name = set.events().nth(threshold.event);
+        let Some(name) = name.filter(|_| (1..NEVER).contains(&threshold.every)) else {
+            let cause = "a threshold needs an event of the set, and a positive count";
+            return Err(Error::new(ErrorKind::Invalid, cause));
+        };
+        let polling = Trigger::Polling {
+            latest: 0.into(),
+            carried: 0.into(),
+        };
+        if self.software || components::split(name)?.0.is_some() {
+            return Ok(polling);
+        }
+        let event = set.wiring().describe(threshold.event);
+        if !matches!(event.terms[..], [(1, _)]) {
+            return Err(recipe::derived(name));
+        }
+        if set.options().inherit {
+            let cause = "a set that counts the thread's children overflows only in software";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        Ok(match event.source {
+            Source::Broker => Trigger::Samples,
+            _ if set.wiring().perf_events(threshold.event).is_empty() => polling,
+            Source::Kernel => Trigger::Counter(Interrupts::new(u64::MAX)),
+            _ => Trigger::Counter(Interrupts::new(recipe::kernel_rate())),
+        })
+    }
+}
+
+fn sampler(set: &EventSet, threshold: Threshold, callback: Option<Callback>) -> Result<Sampler> {
+    let name = set.events().nth(threshold.event).unwrap_or_default();
+    let settings = Settings {
+        domain: set.options().domain,
+        source: Some(Source::Broker),
+        interval: FETCHING,
+        ..Settings::new(name, Pace::Period(threshold.every))
+    };
+    Sampler::open(&settings, None, callback).map_err(|error| {
+        let cause = format!("{error}; overflow in software needs no samples");
+        Error::new(error.kind(), cause)
+    })
+}
+
+impl Overflows {
+    /// Starts `set`, and has the calling thread call `handler` at each of the thresholds.
+    ///
+    /// # Safety
+    ///
+    /// The handler's methods run in a signal handler, and must do only what is safe there.
+    #[allow(unsafe_code)]
+    pub unsafe fn start(
+        set: &mut EventSet,
+        thresholds: &Thresholds,
+        handler: Box<dyn Handler>,
+    ) -> Result<Self> {
+        let failed = |error| Error::system("arm the overflows", error);
+        let alarm = |(&threshold, trigger)| Alarm {
+            threshold,
+            trigger,
+            due: Queue::new(WAITING_CALLS),
+            lost: 0.into(),
+        };
+        let triggers = thresholds.triggers(set)?;
+        let timed = (triggers.iter()).any(|trigger| !matches!(trigger, Trigger::Counter(_)));
+        let timer = timed.then(|| Timer::new(thresholds.tick.max(Duration::from_micros(100))));
+        let dispatcher = Arc::new(Dispatcher {
+            alarms: thresholds.events.iter().zip(triggers).map(alarm).collect(),
+            handler,
+            timer: timer.transpose().map_err(failed)?,
+            generation: Generation::now(),
+            active: true.into(),
+            closing: false.into(),
+            calls: 0.into(),
+        });
+        let first = thresholds.events.first();
+        let mut overflows = Self {
+            dispatcher: Arc::clone(&dispatcher),
+            samplers: Vec::new(),
+            source: (first.and_then(|first| set.source(first.event))).unwrap_or(Source::Kernel),
+            thread: thread::serial(),
+        };
+        signal::listen(&dispatcher)?;
+        for (index, alarm) in dispatcher.alarms.iter().enumerate() {
+            if matches!(alarm.trigger, Trigger::Samples) {
+                let theirs = Arc::clone(&dispatcher);
+                let push = move |sample: &Sample| theirs.alarms[index].push(sample.address);
+                let sampler = sampler(set, alarm.threshold, Some(Box::new(push)))?;
+                sampler.start()?;
+                overflows.samplers.push(sampler);
+            }
+        }
+
+        set.start()?;
+        let armed = dispatcher.counters().try_for_each(|(alarm, interrupts)| {
+            let Threshold { event, every } = alarm.threshold;
+            let events = set.wiring().perf_events(event);
+            let events = events.iter().map(|event| event.try_clone_to_owned());
+            let software = set.source(event) == Some(Source::Kernel);
+            interrupts.arm(events.collect::<std::io::Result<_>>()?, every, software)
+        });
+        if let Err(error) = armed {
+            let _ = set.stop(&mut []);
+            return Err(failed(error));
+        }
+        dispatcher.wind_timer();
+        Ok(overflows)
+    }
+
+    /// Once the set has stopped, makes the calls that are still due. On another thread than the
+    /// one that started it, and in the handler, those are lost.
+    pub fn finish(mut self) -> Summary {
+        let mut summary = Summary::new(self.source);
+        self.disarm();
+        for sampler in self.samplers.drain(..) {
+            let _ = sampler.stop();
+            (sampler.summary().iter()).for_each(|own| summary.add_losses(own));
+        }
+        let dispatcher = &self.dispatcher;
+        if dispatcher.is_active() && self.thread == thread::serial() {
+            signal::raise();
+        }
+        summary.samples = dispatcher.calls.load(Relaxed);
+        for alarm in &dispatcher.alarms {
+            summary.lost += alarm.lost.load(Relaxed) + alarm.due.len() as u64;
+        }
+        let slowed = dispatcher.counters().any(|(_, own)| own.was_slowed());
+        summary.flaws.extend(slowed.then_some(Flaw::Throttled));
+        summary
+    }
+
+    /// In the child of a `fork`, the counters are still the parent's.
+    fn disarm(&self) {
+        if self.dispatcher.is_active() && !self.dispatcher.closing.swap(true, SeqCst) {
+            (self.dispatcher.counters()).for_each(|(_, interrupts)| interrupts.disarm());
+        }
+    }
+}
+
+impl Drop for Overflows {
+    fn drop(&mut self) {
+        self.disarm();
+        self.dispatcher.active.store(false, SeqCst);
+        signal::forget(|listener| !listener.is_active());
+    }
+}

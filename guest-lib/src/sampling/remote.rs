@@ -1,0 +1,90 @@
+//! Keeps those of the host's samples that fell while a sampled thread had the vCPU.
+
+use vpapi_protocol::{Samples, StartSampling, sample_trouble};
+
+use super::output::Output;
+use super::presence::Presence;
+use super::{Flaw, Sample, synthetic};
+use crate::Result;
+use crate::broker::Feed;
+
+const FLAWS: [(u32, Flaw); 5] = [
+    (sample_trouble::CLOCK_STEPPED, Flaw::ClockStepped),
+    (sample_trouble::UNPLACED, Flaw::Unplaced),
+    (sample_trouble::DISPLACED, Flaw::Displaced),
+    (sample_trouble::THROTTLED, Flaw::Throttled),
+    (sample_trouble::OVERRUN, Flaw::Overrun),
+];
+
+pub(super) struct Remote {
+    pub presence: Presence,
+    request: StartSampling,
+    /// `None` while stopped, and after a failure.
+    feed: Option<Feed>,
+}
+
+impl Remote {
+    /// Fails if the host would not sample this.
+    pub fn new(request: StartSampling) -> Result<Self> {
+        Feed::open(&request)?;
+        Ok(Self {
+            presence: Presence::default(),
+            request,
+            feed: None,
+        })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        (self.feed, self.presence) = (Some(Feed::open(&self.request)?), Presence::default());
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.feed = None;
+    }
+
+    /// Fetches the samples up to `until`. Every switch before that must have been noted.
+    pub fn collect(&mut self, until: u64, output: &mut Output) {
+        let presence = &self.presence;
+        let fetched = self.feed.as_mut().is_some_and(|feed| {
+            let each = |cpu, page: &Samples| keep(cpu, page, presence, output);
+            feed.fetch(&presence.cpus(), until, each).is_ok()
+        });
+        if !fetched {
+            output.summary.flaws.insert(Flaw::BrokerLost);
+            self.feed = None;
+            self.feed = Feed::open(&self.request).ok();
+        }
+        self.presence.forget_before(until);
+    }
+}
+
+fn keep(cpu: u32, page: &Samples, presence: &Presence, output: &mut Output) {
+    for taken in &page.samples {
+        let (origin, doubtful) = presence.at(cpu, taken.time, page.slack_ns);
+        output.summary.doubtful += u64::from(doubtful);
+        if let Some(origin) = origin {
+            let sample = Sample {
+                origin,
+                address: taken.address,
+                period: taken.period,
+                ..Sample::default()
+            };
+            let bytes = synthetic::sample(origin, taken.address, taken.period);
+            output.sample(&sample, &bytes);
+        }
+    }
+    output.lose(page.lost);
+    let mut trouble = page.trouble;
+    for (bit, flaw) in FLAWS {
+        output
+            .summary
+            .flaws
+            .extend((trouble & bit != 0).then_some(flaw));
+        trouble &= !bit;
+    }
+    output
+        .summary
+        .flaws
+        .extend((trouble != 0).then_some(Flaw::Unknown));
+}

@@ -1,0 +1,252 @@
+//! The perf events of one sampler, and the kernel's buffers that they fill.
+//!
+//! Each ring belongs to a dummy event, which records mappings, names and, for the broker,
+//! context switches. The sampled event, if this machine has it, writes to the same ring.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use perf_event::{Builder, Clock, Counter, ReadFormat, events::Software};
+use perf_event_open_sys::bindings::perf_event_attr;
+use rustix::io::Errno;
+use vpapi_counters::{machine::Machine, perf};
+
+use super::recipe::{Part, Recipe};
+use super::record::HEADER;
+use super::{Settings, Subject, synthetic};
+use crate::Result;
+use crate::local::explain;
+
+/// Two events that are enabled one after the other differ in their times by less than this.
+const TIME_SLACK_NS: u128 = 1_000_000;
+
+pub(super) struct Rings {
+    rings: Vec<Ring>,
+    /// What a file says that the records came from.
+    pub attributes: perf_event_attr,
+    buffer: Vec<u8>,
+}
+
+struct Ring {
+    /// Declared before the ring that they write to, so that they are closed first.
+    sampled: Vec<Counter>,
+    leaders: Vec<Counter>,
+    owner: perf_event::Sampler,
+    bytes: usize,
+}
+
+/// What the kernel has counted since the rings were opened.
+#[derive(Default)]
+pub(super) struct Account {
+    /// Records that did not fit. Kernels before 6.0 do not say.
+    pub lost: u64,
+    /// The sampled event was off the PMU for more than 1% of the time.
+    pub displaced: bool,
+}
+
+struct Opener<'a> {
+    settings: &'a Settings,
+    recipe: Option<&'a Recipe>,
+    /// Ask for build ids and counts of lost records, which older kernels refuse.
+    modern: bool,
+}
+
+impl Rings {
+    /// Opens them switched off. Without a recipe, they record context switches and no samples.
+    pub fn open(settings: &Settings, recipe: Option<&Recipe>) -> Result<Self> {
+        let cpus = match settings.subject {
+            Subject::Thread => vec![None],
+            // The kernel maps an inherited event only if it is bound to a CPU.
+            _ => (Machine::this().cpus("online").into_iter().map(Some)).collect(),
+        };
+        let mut opener = Opener {
+            settings,
+            recipe,
+            modern: true,
+        };
+        opener.modern = opener
+            .owner(cpus.first().copied().flatten())
+            .build()
+            .is_ok();
+
+        let unwatched = |error| explain("threads and their mappings", false, 2, &error);
+        let mut bytes = settings.buffer_bytes.next_power_of_two();
+        if cpus.is_empty() {
+            return Err(unwatched(io::Error::other("/sys lists no CPUs")));
+        }
+        let mut rings = loop {
+            let rings = cpus.iter().map(|&cpu| opener.ring(cpu, bytes));
+            match rings.collect::<io::Result<Vec<_>>>() {
+                Err(error) if is_short_of_memory(&error) && bytes > rustix::param::page_size() => {
+                    bytes /= 2;
+                }
+                rings => break rings.map_err(unwatched)?,
+            }
+        };
+        if let Some(recipe) = recipe {
+            let needs = if recipe.opened_domain().kernel { 1 } else { 2 };
+            for (ring, &cpu) in rings.iter_mut().zip(&cpus) {
+                // Each CPU has only one of a hybrid's kinds of core.
+                let opened = recipe
+                    .parts
+                    .iter()
+                    .map(|part| opener.add(ring, recipe, part, cpu));
+                let opened = opened.reduce(if cpu.is_some() {
+                    io::Result::or
+                } else {
+                    io::Result::and
+                });
+                (opened.transpose())
+                    .map_err(|error| explain(&settings.event, recipe.hardware, needs, &error))?;
+            }
+        }
+        Ok(Self {
+            rings,
+            attributes: opener.described(),
+            buffer: vec![0; u16::MAX.into()],
+        })
+    }
+
+    /// Each becomes readable when its ring is a quarter full.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(|ring| perf::descriptor(&ring.owner))
+    }
+
+    /// The samples begin last and end first.
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        let owners = self.rings.iter().map(|ring| ring.owner.as_counter());
+        let others = (self.rings.iter()).flat_map(|ring| ring.sampled.iter().chain(&ring.leaders));
+        let mut events: Vec<_> = owners.chain(others).collect();
+        if !enabled {
+            events.reverse();
+        }
+        (events.into_iter()).try_for_each(|event| perf::set_enabled(event, enabled))
+    }
+
+    /// Hands each whole record to `each`. Returns whether a ring may have been full.
+    pub fn drain(&mut self, mut each: impl FnMut(&[u8])) -> bool {
+        let mut full = false;
+        for ring in &mut self.rings {
+            let (mut drained, mut largest) = (0, 0);
+            // `each` may be sampled too, and refill the ring as fast as it is read.
+            while drained < ring.bytes
+                && let Some(record) = ring.owner.next_record()
+            {
+                let (header, body) = self.buffer.split_at_mut(HEADER);
+                let size = HEADER + perf::record_body(&record, body).map_or(0, <[u8]>::len);
+                header[..4].copy_from_slice(&record.ty().to_ne_bytes());
+                header[4..6].copy_from_slice(&record.misc().to_ne_bytes());
+                header[6..].copy_from_slice(&u16::try_from(size).unwrap_or(0).to_ne_bytes());
+                drop(record);
+                each(&self.buffer[..size]);
+                (drained, largest) = (drained + size, largest.max(size));
+            }
+            full |= drained + largest >= ring.bytes;
+        }
+        full
+    }
+
+    pub fn account(&mut self) -> Account {
+        let mut lost = 0;
+        let mut running_ns = |event: &mut Counter| {
+            let read = event.read_full().ok();
+            lost += read.as_ref().and_then(|read| read.lost()).unwrap_or(0);
+            read.and_then(|read| read.time_running())
+                .unwrap_or_default()
+                .as_nanos()
+        };
+        let (mut wanted, mut sampled) = (0, 0);
+        for ring in &mut self.rings {
+            let ran = running_ns(ring.owner.as_counter_mut());
+            wanted += if ring.sampled.is_empty() { 0 } else { ran };
+            sampled += ring.sampled.iter_mut().map(&mut running_ns).sum::<u128>();
+        }
+        Account {
+            lost,
+            displaced: sampled + wanted / 100 + TIME_SLACK_NS < wanted,
+        }
+    }
+}
+
+fn is_short_of_memory(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::PERM | Errno::NOMEM)
+    )
+}
+
+impl Opener<'_> {
+    /// Gives `builder` what the events of one ring have in common.
+    fn aimed(&self, mut builder: Builder<'static>, cpu: Option<u32>) -> Builder<'static> {
+        let mut format = ReadFormat::TOTAL_TIME_RUNNING;
+        format.set(ReadFormat::LOST, self.modern);
+        builder
+            .sample(synthetic::FIELDS)
+            .sample_id_all(true)
+            .read_format(format)
+            .clockid(Clock::MONOTONIC_RAW)
+            .inherit(self.settings.subject != Subject::Thread);
+        if let Subject::Command(process) = self.settings.subject {
+            builder.observe_pid(process).enable_on_exec(true);
+        }
+        if let Some(cpu) = cpu {
+            builder.one_cpu(cpu as usize);
+        }
+        builder
+    }
+
+    fn with_side_records(&self, mut builder: Builder<'static>) -> Builder<'static> {
+        builder.mmap(true).mmap2(true).build_id(self.modern);
+        builder.comm(true).comm_exec(true).task(true);
+        builder
+    }
+
+    fn owner(&self, cpu: Option<u32>) -> Builder<'static> {
+        let mut builder = self.with_side_records(self.aimed(Builder::new(Software::DUMMY), cpu));
+        builder.context_switch(self.recipe.is_none());
+        builder
+    }
+
+    fn ring(&self, cpu: Option<u32>, bytes: usize) -> io::Result<Ring> {
+        let bytes = bytes.max(rustix::param::page_size());
+        let owner = self.owner(cpu).wakeup_watermark(bytes / 4).build()?;
+        Ok(Ring {
+            sampled: Vec::new(),
+            leaders: Vec::new(),
+            owner: owner.sampled(bytes)?,
+            bytes,
+        })
+    }
+
+    fn add(
+        &self,
+        ring: &mut Ring,
+        recipe: &Recipe,
+        part: &Part,
+        cpu: Option<u32>,
+    ) -> io::Result<()> {
+        let builder = self.aimed(recipe.builder(part.encoding, self.settings), cpu);
+        let event = match part.leader {
+            Some(encoding) => {
+                let mut leader = self
+                    .aimed(perf::builder(encoding, recipe.domain), cpu)
+                    .build()?;
+                let event = builder.build_with_group(&mut leader)?;
+                ring.leaders.push(leader);
+                event
+            }
+            None => builder.build()?,
+        };
+        perf::redirect(&event, &ring.owner)?;
+        ring.sampled.push(event);
+        Ok(())
+    }
+
+    /// One event that would have made all of the records. The broker's has no encoding here.
+    fn described(&self) -> perf_event_attr {
+        let unknown = Recipe::of_the_host();
+        let recipe = self.recipe.unwrap_or(&unknown);
+        let builder = recipe.builder(recipe.parts[0].encoding, self.settings);
+        *self.with_side_records(self.aimed(builder, None)).attrs()
+    }
+}

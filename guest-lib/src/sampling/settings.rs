@@ -1,0 +1,92 @@
+//! What to sample, and how.
+
+use std::time::Duration;
+
+pub use vpapi_protocol::Pace;
+
+use crate::{Domain, Error, ErrorKind, Result, Source};
+
+/// Whose work is sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// The thread that opens the sampler.
+    #[default]
+    Thread,
+    /// That thread, and the threads and processes that it starts from then on.
+    Family,
+    /// A process from its next `exec` on, with all that it starts.
+    Command(i32),
+}
+
+/// How much the CPU itself must tell about a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The address may lie some instructions after the one that caused the event.
+    #[default]
+    Skid,
+    /// The instruction itself, from PEBS or IBS.
+    Instruction,
+    /// That, and a load's or store's address, latency and level.
+    Memory,
+}
+
+/// The settings of a [`Sampler`](super::Sampler).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// An event that one counter counts. With [`Precision::Memory`], also
+    /// `mem-loads` or `mem-stores`.
+    pub event: String,
+    /// The processor modes to sample in, unless the event's modifiers name others.
+    pub domain: Domain,
+    /// How often.
+    pub pace: Pace,
+    /// Whose work.
+    pub subject: Subject,
+    /// Follow the frame pointers at each sample.
+    pub call_chains: bool,
+    /// Where this cannot be had, opening the sampler fails.
+    pub precision: Precision,
+    /// Use this source or fail. It overrides `VPAPI_SOURCE`.
+    pub source: Option<Source>,
+    /// The size of each of the kernel's buffers. It is rounded up to a power of two, and halved
+    /// until this user may lock that much.
+    pub buffer_bytes: usize,
+    /// Samples are handed over at least this often.
+    pub interval: Duration,
+}
+
+impl Settings {
+    /// The largest [`buffer_bytes`](Self::buffer_bytes).
+    pub const MAX_BUFFER_BYTES: usize = 1 << 30;
+
+    /// Samples of `event` in the calling thread.
+    pub fn new(event: &str, pace: Pace) -> Self {
+        Self {
+            event: event.trim().to_owned(),
+            domain: Domain::USER,
+            pace,
+            subject: Subject::default(),
+            call_chains: false,
+            precision: Precision::default(),
+            source: None,
+            buffer_bytes: 256 * 1024,
+            interval: Duration::from_millis(200),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let (Pace::Period(number) | Pace::Frequency(number)) = self.pace;
+        if number == 0 || i64::try_from(number).is_err() {
+            let cause = "the period or frequency must be from 1 to 2^63 - 1";
+            return Err(Error::new(ErrorKind::Invalid, cause));
+        }
+        if self.buffer_bytes > Self::MAX_BUFFER_BYTES {
+            let cause = "a buffer of samples holds at most 1 GiB";
+            return Err(Error::new(ErrorKind::Limit, cause));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! How complete a set of samples is.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Source;
+
+/// Where samples came from, and what is missing from them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// What took them.
+    pub source: Source,
+    /// Samples that were handed over.
+    pub samples: u64,
+    /// Samples that were due and were not. It can include other records, and through the
+    /// broker the samples of others on the same vCPU.
+    pub lost: u64,
+    /// Samples from the broker, kept or not, that were too close to a context switch to be sure
+    /// whose they are.
+    pub doubtful: u64,
+    /// Why an unknown number of further samples may be missing.
+    pub flaws: BTreeSet<Flaw>,
+}
+
+impl Summary {
+    pub(super) fn new(source: Source) -> Self {
+        Self {
+            source,
+            samples: 0,
+            lost: 0,
+            doubtful: 0,
+            flaws: BTreeSet::new(),
+        }
+    }
+
+    /// Adds what `other` lacks, but not its samples.
+    pub(super) fn add_losses(&mut self, other: &Self) {
+        self.lost += other.lost;
+        self.doubtful += other.doubtful;
+        self.flaws.extend(&other.flaws);
+    }
+}
+
+/// Why a stretch has fewer samples than it should.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Flaw {
+    /// Other users of the PMU took the counter.
+    Displaced,
+    /// The samples came too fast, and were paused or thinned out.
+    Throttled,
+    /// A buffer was full.
+    Overrun,
+    /// The agent could not be reached, or was restarted.
+    BrokerLost,
+    /// The guest's clock jumped against the host's.
+    ClockStepped,
+    /// A thread ran on a CPU that the agent could not match with a vCPU.
+    Unplaced,
+    /// A cause that a later version wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use crate::Gap;
+        match self {
+            Self::Displaced => Gap::Displaced.fmt(f),
+            Self::Throttled => f.pad("the samples came too fast, and were held back"),
+            Self::Overrun => f.pad("a buffer was full"),
+            Self::BrokerLost => Gap::BrokerLost.fmt(f),
+            Self::ClockStepped => Gap::ClockStepped.fmt(f),
+            Self::Unplaced => Gap::Unplaced.fmt(f),
+            Self::Unknown => f.pad("of a cause that this version does not know"),
+        }
+    }
+}
