@@ -10,6 +10,7 @@ mod fixture;
 mod human;
 mod import;
 mod json;
+mod profile;
 mod record;
 mod stat;
 mod table;
@@ -31,6 +32,10 @@ enum Command {
     Events(events::Arguments),
     /// Measure a command, with all its threads and children
     Stat(stat::Arguments),
+    /// Sample a command, with all its threads and children, into a perf.data file
+    Record(profile::record::Arguments),
+    /// Show the hot functions of a recording, or how two differ
+    Report(profile::report::Arguments),
     /// Run a program that was built for PAPI on this library
     Exec(exec::Arguments),
     /// Explain the difference in time between runs
@@ -50,6 +55,8 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Events(arguments) => events::run(&arguments),
         Command::Stat(arguments) => stat::run(&arguments),
+        Command::Record(arguments) => profile::record::run(&arguments),
+        Command::Report(arguments) => profile::report::run(&arguments),
         Command::Exec(arguments) => exec::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),

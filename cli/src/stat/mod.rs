@@ -1,6 +1,6 @@
 //! `vpapi stat`: measures a command, with all its threads and children.
 
-mod child;
+pub mod child;
 mod correction;
 mod figures;
 mod meters;
@@ -100,7 +100,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 /// Standard output belongs to the command, and a closed standard error must not lose its status.
-fn say(text: impl std::fmt::Display) {
+pub fn say(text: impl std::fmt::Display) {
     io::stderr().write_all(text.to_string().as_bytes()).ok();
 }
 

@@ -1,0 +1,116 @@
+//! Each process's name and mappings, as a recording is replayed. No IO.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use vpapi::sampling::{Mapping, Origin};
+
+#[derive(Default)]
+pub struct Processes(HashMap<u32, Process>);
+
+#[derive(Clone, Default)]
+struct Process {
+    name: Option<Rc<str>>,
+    /// By their first addresses. None overlaps another. A child shares them until it maps.
+    regions: Rc<BTreeMap<u64, Region>>,
+}
+
+#[derive(Clone, Copy)]
+struct Region {
+    end: u64,
+    /// Added to an address, it gives the place in the file.
+    shift: u64,
+    image: usize,
+}
+
+impl Processes {
+    /// A process is called after its first thread.
+    pub fn name(&mut self, origin: Origin, name: &str, exec: bool) {
+        let process = self.0.entry(origin.process).or_default();
+        if exec {
+            process.regions = Rc::default();
+        }
+        if origin.thread == origin.process || process.name.is_none() {
+            process.name = Some(name.into());
+        }
+    }
+
+    pub fn fork(&mut self, child: Origin, parent: Origin) {
+        if child.process != parent.process {
+            let copy = self.0.get(&parent.process).cloned().unwrap_or_default();
+            self.0.insert(child.process, copy);
+        }
+    }
+
+    /// The new mapping replaces the parts of others that it covers.
+    pub fn map(&mut self, process: u32, mapping: &Mapping, image: usize) {
+        let regions = Rc::make_mut(&mut self.0.entry(process).or_default().regions);
+        let (start, end) = (mapping.start, mapping.start.saturating_add(mapping.length));
+        let covered = regions
+            .range(..end)
+            .rev()
+            .take_while(|(_, own)| own.end > start);
+        for (first, own) in covered
+            .map(|(&first, &own)| (first, own))
+            .collect::<Vec<_>>()
+        {
+            regions.remove(&first);
+            regions.extend((first < start).then_some((first, Region { end: start, ..own })));
+            regions.extend((own.end > end).then_some((end, own)));
+        }
+        let shift = mapping.offset.wrapping_sub(start);
+        regions.extend((start < end).then_some((start, Region { end, shift, image })));
+    }
+
+    pub fn name_of(&self, process: u32) -> &str {
+        let name = self.0.get(&process).and_then(|own| own.name.as_deref());
+        name.unwrap_or("[unknown]")
+    }
+
+    /// The image at an address, and the place in its file.
+    pub fn locate(&self, process: u32, address: u64) -> Option<(usize, u64)> {
+        let (_, region) = self
+            .0
+            .get(&process)?
+            .regions
+            .range(..=address)
+            .next_back()?;
+        (address < region.end).then(|| (region.image, address.wrapping_add(region.shift)))
+    }
+}
+
+#[test]
+fn mappings_are_split_inherited_and_lost_at_an_exec() {
+    let origin = |process| Origin {
+        process,
+        thread: process,
+        ..Origin::default()
+    };
+    let mapping = |start, length| Mapping {
+        start,
+        length,
+        offset: 0x10,
+        ..Mapping::default()
+    };
+    let mut processes = Processes::default();
+    processes.map(1, &mapping(0x100, 0x300), 7);
+    processes.fork(origin(2), origin(1));
+    processes.map(1, &mapping(0x200, 0x100), 8);
+    let found = [0xff, 0x1ff, 0x200, 0x300, 0x400].map(|address| processes.locate(1, address));
+    assert_eq!(
+        found,
+        [
+            None,
+            Some((7, 0x10f)),
+            Some((8, 0x10)),
+            Some((7, 0x210)),
+            None
+        ]
+    );
+    assert_eq!(processes.locate(2, 0x200), Some((7, 0x110)));
+    processes.name(origin(2), "other", true);
+    assert_eq!(
+        (processes.locate(2, 0x200), processes.name_of(2)),
+        (None, "other")
+    );
+}

@@ -1,0 +1,143 @@
+//! `vpapi record`: samples a command, with all its threads and children.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use vpapi::ErrorKind;
+use vpapi::sampling::{Pace, Precision, Sampler, Settings, Subject};
+
+use super::stacks::Profile;
+use super::{DEFAULT_FILE, text};
+use crate::exec::CannotRun;
+use crate::stat::child::{Held, Signals};
+use crate::stat::say;
+
+const CYCLES: &str = "PAPI_TOT_CYC";
+const TIMER: &str = "perf::TASK-CLOCK";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The event to sample [default: PAPI_TOT_CYC, or a timer where there are no cycles]
+    #[arg(short, long)]
+    event: Option<String>,
+    /// Take about this many samples in each second of running
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = value_parser!(u64).range(1..))]
+    frequency: u64,
+    /// Take a sample after every N events instead
+    #[arg(short = 'c', long, value_name = "N", conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..))]
+    period: Option<u64>,
+    /// Record each sample's callers, by their frame pointers
+    #[arg(short = 'g', long)]
+    call_chains: bool,
+    /// Use PEBS or IBS, which name the very instruction
+    #[arg(long)]
+    precise: bool,
+    /// Also record each access's address, latency and level [default event: mem-loads]
+    #[arg(long)]
+    memory: bool,
+    /// The size of the buffer for each CPU
+    #[arg(long, value_name = "KIB", default_value_t = 256, value_parser = value_parser!(u32).range(4..=1 << 20))]
+    buffer: u32,
+    /// Where to write; an earlier file gets the ending .old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    output: PathBuf,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (program, output) = (&arguments.command[0], &arguments.output);
+    let unwritable = || format!("cannot write {}", output.display());
+    let is_replaceable = output.metadata().map_or(true, |file| file.is_file());
+    ensure!(is_replaceable, "{}: it is not a regular file", unwritable());
+    let mut signals = Signals::block();
+    let mut command = Command::new(program);
+    command.args(&arguments.command[1..]);
+    let held = Held::spawn(command, &signals).context("cannot start a process")?;
+
+    let earlier = Earlier::set_aside(output).with_context(unwritable)?;
+    let sampler = open(arguments, held.pid)?;
+    sampler.start()?;
+    let child = match held.release() {
+        Ok(child) => child,
+        Err(error) => return Ok(CannotRun::new(program, error).report()),
+    };
+    earlier.replace();
+    child.wait(&mut signals, None)?;
+    let stopped = sampler.stop();
+    let (status, _) = child.reap()?;
+    stopped.with_context(unwritable)?;
+    drop(sampler);
+
+    let profile = Profile::read(output, Path::new("/"))?;
+    let appended = File::options().append(true).open(output);
+    appended
+        .and_then(|mut file| file.write_all(&profile.appendix))
+        .with_context(unwritable)?;
+    say(format_args!("vpapi: {}", text::heading(&profile)));
+    Ok(status.into())
+}
+
+fn open(arguments: &Arguments, process: i32) -> Result<Sampler> {
+    let pace = (arguments.period).map_or(Pace::Frequency(arguments.frequency), Pace::Period);
+    let (precision, default) = match (arguments.memory, arguments.precise) {
+        (true, _) => (Precision::Memory, "mem-loads"),
+        (_, true) => (Precision::Instruction, CYCLES),
+        _ => (Precision::Skid, CYCLES),
+    };
+    let open = |event: &str| {
+        let mut settings = Settings::new(event, pace);
+        (settings.subject, settings.precision) = (Subject::Command(process), precision);
+        settings.call_chains = arguments.call_chains;
+        settings.buffer_bytes = arguments.buffer as usize * 1024;
+        Sampler::open(&settings, Some(&arguments.output), None)
+    };
+    let event = arguments.event.as_deref().unwrap_or(default);
+    match open(event) {
+        Err(error)
+            if arguments.event.is_none()
+                && precision == Precision::Skid
+                && [ErrorKind::Unavailable, ErrorKind::Forbidden].contains(&error.kind()) =>
+        {
+            let sampler = open(TIMER)?;
+            say(format_args!("vpapi: sampling on a timer: {error}\n"));
+            Ok(sampler)
+        }
+        opened => opened.with_context(|| format!("cannot sample {event}")),
+    }
+}
+
+/// The file from an earlier run. It comes back if the command never starts.
+struct Earlier<'a> {
+    path: &'a Path,
+    aside: Option<PathBuf>,
+}
+
+impl<'a> Earlier<'a> {
+    fn set_aside(path: &'a Path) -> std::io::Result<Self> {
+        let mut aside = path.as_os_str().to_owned();
+        aside.push(".old");
+        let aside = path.exists().then(|| PathBuf::from(aside));
+        (aside.iter()).try_for_each(|aside| std::fs::rename(path, aside))?;
+        Ok(Self { path, aside })
+    }
+
+    fn replace(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Earlier<'_> {
+    fn drop(&mut self) {
+        let _ = match &self.aside {
+            Some(aside) => std::fs::rename(aside, self.path),
+            None => std::fs::remove_file(self.path),
+        };
+    }
+}
