@@ -37,6 +37,10 @@ impl Guest for Bare {
         true
     }
 
+    fn allows_sampling(&self) -> bool {
+        true
+    }
+
     fn allows_kernel_domain(&self) -> bool {
         false
     }
