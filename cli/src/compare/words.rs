@@ -1,6 +1,6 @@
 //! The cells and sentences that the terminal and the HTML share.
 
-use super::causes::{Cause, Part};
+use super::causes::{CYCLES, Cause, INSTRUCTIONS, Part};
 use super::comparison::{Figure, Scope, Verdict};
 use super::statistics::Change;
 use crate::human::{duration, figure};
@@ -87,14 +87,17 @@ pub fn figure_cells(
 
 /// What it would take to know the causes that are unknown.
 pub fn advice(scope: &Scope) -> Option<String> {
+    let has_counts = [INSTRUCTIONS, CYCLES]
+        .iter()
+        .all(|name| scope.figures.contains_key(*name));
     let needs = |part: &Part| match part.cause {
         _ if part.ns.is_some() => None,
         Cause::Steal => Some("a steal clock"),
         Cause::HostOverhead => Some("a broker"),
         Cause::MoreInstructions | Cause::SlowerInstructions => {
-            Some("counts of instructions and cycles")
+            (!has_counts).then_some("counts of instructions and cycles")
         }
-        Cause::Waiting | Cause::Unexplained => Some("CPU time"),
+        Cause::Waiting | Cause::Unexplained => Some("CPU time, such as the event perf::TASK-CLOCK"),
     };
     let mut needs: Vec<_> = scope.causes.iter().filter_map(needs).collect();
     needs.dedup();

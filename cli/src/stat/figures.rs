@@ -12,7 +12,7 @@ const PERF_CLOCK: &str = "perf::TASK-CLOCK";
 const VM_STEAL: &str = "vm:::steal_ns";
 const VM_RAN: &str = "vm:::run_ns";
 const VM_OVERHEAD: &str = "vm:::host_overhead_ns";
-const KERNEL_STEAL: &str = "stealtime:::TOTAL";
+pub const KERNEL_STEAL: &str = "stealtime:::TOTAL";
 const ENERGY: &str = "energy";
 const STORAGE: [&str; 2] = ["io:::read_bytes", "io:::write_bytes"];
 /// Left out where the host cannot see them.

@@ -157,6 +157,10 @@ impl Measurer<'_> {
             let asked = self.events.iter().find(|name| *name == "perf::TASK-CLOCK");
             run.values.extend(asked.map(|name| (name.clone(), clock)));
         }
+        // It would only repeat `steal_ns`, in another unit.
+        if !self.events.iter().any(|name| name == figures::KERNEL_STEAL) {
+            run.values.remove(figures::KERNEL_STEAL);
+        }
         match collector.collect() {
             Ok(regions) => run.regions = regions,
             Err(error) => say(format_args!("vpapi: the regions are left out: {error:#}\n")),
