@@ -1,0 +1,84 @@
+/* The summary for programs. It has only whole numbers, which no locale changes. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "profile.h"
+
+/* Bytes beyond ASCII are read as Latin-1, since a name may be cut short or in any encoding. */
+static void write_string(FILE *out, const char *text) {
+    fputc('"', out);
+    for (; *text; text++) {
+        if (*text >= ' ' && *text <= '~' && !strchr("\"\\", *text)) fputc(*text, out);
+        else fprintf(out, "\\u%04x", (unsigned char)*text);
+    }
+    fputc('"', out);
+}
+
+static void write_figure(FILE *out, const struct figure *figure) {
+    const PAPIX_reading_t *reading = &figure->reading;
+    write_string(out, figure->name);
+    if (*figure->cause) {
+        fputs(": {\"unknown\": ", out), write_string(out, figure->cause), fputc('}', out);
+        return;
+    }
+    fprintf(out, ": {\"value\": %lld, \"source\": \"%s\"", reading->value, PAPIX_source_name(reading->source));
+    if (reading->flags & PAPIX_BOUNDED) {
+        if (reading->low != LLONG_MIN) fprintf(out, ", \"low\": %lld", reading->low);
+        if (reading->high != LLONG_MAX) fprintf(out, ", \"high\": %lld", reading->high);
+    }
+    if (reading->flags & (PAPIX_ESTIMATE | PAPIX_SCALED)) fputs(", \"estimate\": true", out);
+    if (reading->flags & PAPIX_GAP) fprintf(out, ", \"gap\": %d", reading->gap);
+    fputc('}', out);
+}
+
+static void write_job(FILE *out, const struct job *job, const long long *delays_ns) {
+    const char *comma = "";
+    fputs("{\"format\": \"vpapi-mpi\", \"version\": 1,\n\"functions\": {", out);
+    for (int i = 0; i < CALLS; i++) {
+        const struct tally *tally = &job->tallies[i];
+        if (tally->calls == 0) continue;
+        fprintf(out, "%s\n  \"%s\": {\"calls\": %lld, \"ns\": %lld, \"bytes\": ", comma, call_names[i], tally->calls, tally->ns);
+        if (tally->unsized) fputs("null}", out);
+        else fprintf(out, "%lld}", tally->bytes);
+        comma = ",";
+    }
+    fputs("},\n\"ranks\": [", out);
+    for (int i = 0; i < job->size; i++) {
+        const struct rank *rank = &job->ranks[i];
+        fprintf(out, "%s\n  {\"rank\": %d, \"wall_ns\": %lld, \"mpi_ns\": %lld, \"host\": ", i ? "," : "", i, rank->wall_ns, rank->mpi_ns);
+        write_string(out, rank->host);
+        fputs(", \"values\": {", out);
+        for (int j = 0; j < rank->figure_count; j++) fputs(j ? ", " : "", out), write_figure(out, &rank->figures[j]);
+        fputs("}}", out);
+    }
+    fputs("],\n\"waited_for\": [", out);
+    comma = "";
+    for (int i = 0; i < job->size; i++) {
+        if (!delays_ns[i]) continue;
+        fprintf(out, "%s{\"rank\": %d, \"delay_ns\": %lld}", comma, i, delays_ns[i]);
+        comma = ", ";
+    }
+    fputs("]}\n", out);
+}
+
+/* The file appears whole or not at all. */
+void write_json(const char *path, const struct job *job, const long long *delays_ns) {
+    char draft[PATH_MAX + 32];
+    struct stat old;
+    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode)) {
+        fprintf(stderr, "vpapi-mpi: cannot write %s: it is not a regular file\n", path);
+        return;
+    }
+    snprintf(draft, sizeof draft, "%s.%d.new", path, (int)getpid());
+    FILE *out = fopen(draft, "wx");
+    if (out) {
+        write_job(out, job, delays_ns);
+        bool is_written = !ferror(out);
+        if (fclose(out) == 0 && is_written && rename(draft, path) == 0) return;
+    }
+    fprintf(stderr, "vpapi-mpi: cannot write %s: %s\n", path, strerror(errno));
+    if (out) unlink(draft);
+}

@@ -1,0 +1,35 @@
+/* The C functions, which take the place of MPI's own and call their PMPI twins. */
+#include "profile.h"
+#include "wrap.h"
+
+#define INT(argument) argument
+#define INTS(argument) argument
+#define TYPE(argument) argument
+#define COMM(argument) argument
+
+/* The arguments of a call that failed may be invalid, so they are not looked at. */
+#define CALL(Name, name, bytes, ...)                                                               \
+    EXPORT int MPI_##Name(EACH(TYPED, __VA_ARGS__)) {                                              \
+        long long entered = enter();                                                               \
+        int error = PMPI_##Name(EACH(NAMED, __VA_ARGS__));                                         \
+        leave(CALL_##Name, entered, error == MPI_SUCCESS ? (bytes) : 0);                           \
+        return error;                                                                              \
+    }
+#include "calls.def"
+
+EXPORT int MPI_Init(int *argc, char ***argv) {
+    int error = PMPI_Init(argc, argv);
+    profile_start();
+    return error;
+}
+
+EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+    int error = PMPI_Init_thread(argc, argv, required, provided);
+    profile_start();
+    return error;
+}
+
+EXPORT int MPI_Finalize(void) {
+    profile_finish();
+    return PMPI_Finalize();
+}
