@@ -1,4 +1,7 @@
 .PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent
+.PHONY: install deb tarball
+
+PREFIX = /usr/local
 
 # target/stage for this machine, and target/lab/ARCH for the lab.
 stage:
@@ -31,3 +34,13 @@ test-slow:
 	scripts/setup --slow
 	scripts/stage
 	scripts/test -- --ignored
+
+# Under sudo it installs what `make stage` built, and builds nothing.
+install:
+	[ -n "$$SUDO_USER" ] || scripts/stage native
+	packaging/install guest target/stage "$(PREFIX:~/%=$(HOME)/%)" "$(DESTDIR)"
+	packaging/install host target/stage "$(PREFIX:~/%=$(HOME)/%)" "$(DESTDIR)"
+
+# Into target/dist, for ARCH=amd64 or arm64. The default is this machine's.
+deb tarball:
+	packaging/$@ $(ARCH)
