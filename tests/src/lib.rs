@@ -1,6 +1,7 @@
 //! What the end-to-end tests, the demo and the benchmarks share.
 
 mod exceptions;
+mod comparing;
 mod local_agent;
 mod measured;
 mod native;
@@ -12,6 +13,7 @@ mod stage;
 mod tables;
 
 pub use exceptions::Exceptions;
+pub use comparing::{Records, Work, explain_a_slow_vm, vpapi};
 pub use measured::Measured;
 pub use places::{Place, Places, command};
 pub mod upstream;

@@ -14,8 +14,16 @@ fn pause(lab: &Places, ms: u32) -> Result<()> {
 }
 
 /// Runs `fault` during a region, which must end with one of `gaps`. The next must be right.
-fn survives(lab: &mut Places, gaps: &[u32], fault: impl FnOnce(&mut Places) -> Result<()>) -> Result<()> {
-    let mut program = lab.plain.spawn(command("survivor").brokered().env("VPAPI_TIMEOUT_MS", "200"))?;
+fn survives(
+    lab: &mut Places,
+    gaps: &[u32],
+    fault: impl FnOnce(&mut Places) -> Result<()>,
+) -> Result<()> {
+    let mut program = lab.plain.spawn(
+        command("survivor")
+            .brokered()
+            .env("VPAPI_TIMEOUT_MS", "200"),
+    )?;
     program.wait_for("started")?;
     pause(lab, 20)?;
     fault(lab)?;
@@ -23,10 +31,18 @@ fn survives(lab: &mut Places, gaps: &[u32], fault: impl FnOnce(&mut Places) -> R
     program.signal(Signal::USR1)?;
     let output = program.wait()?;
     assert_eq!(output.status, 0, "{output:?}");
-    let [during, after] = &Measured::parse(&output.stdout)?[..] else { panic!("{output:?}") };
+    let [during, after] = &Measured::parse(&output.stdout)?[..] else {
+        panic!("{output:?}")
+    };
     println!("{during:?}");
-    assert!(gaps.contains(&during.gap) && during.high == i64::MAX, "{during:?}");
-    assert!(during.value > 0 && during.value < during.truth + during.truth / 100, "{during:?}");
+    assert!(
+        gaps.contains(&during.gap) && during.high == i64::MAX,
+        "{during:?}"
+    );
+    assert!(
+        during.value > 0 && during.value < during.truth + during.truth / 100,
+        "{during:?}"
+    );
     after.assert_within(0.1, "broker");
     assert_eq!(after.gap, 0);
     Ok(())
@@ -51,5 +67,7 @@ fn a_measurement_survives_the_agent_and_the_vm_being_interrupted() -> Result<()>
         lab.plain.monitor("cont")?;
         Ok(())
     })?;
-    survives(&mut lab, &[GAP_BROKER_LOST], |lab| Ok(lab.plain.save_and_restore()?))
+    survives(&mut lab, &[GAP_BROKER_LOST], |lab| {
+        Ok(lab.plain.save_and_restore()?)
+    })
 }

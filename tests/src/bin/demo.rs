@@ -66,5 +66,6 @@ fn main() -> Result<()> {
     );
     println!("{rows}\n");
     notes.iter().for_each(|note| println!("{note}"));
+    print!("\n{}", vpapi_tests::explain_a_slow_vm(&lab)?);
     Ok(())
 }

@@ -17,8 +17,10 @@ fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
         checkout().join("target/libvirt-amd64"),
     );
     ensure!(
-        Command::new(scripts.join("fetch"))
-            .arg(&tree)
+        Command::new(checkout().join("tests/fetch-packages"))
+            .arg("amd64")
+            .arg(tree.join("libvirt.tar"))
+            .args(["libvirt-daemon", "libvirt-clients"])
             .status()?
             .success()
     );

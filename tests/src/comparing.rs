@@ -1,0 +1,82 @@
+//! Measuring `tests/programs/job.c` in the lab, and comparing its runs outside.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use tempfile::TempDir;
+use vpapi_lab::Arch;
+
+use crate::{Place, Places, Program, Target, native, stage, stdout};
+
+/// The staged `vpapi` of this machine, which has no broker to dial.
+pub fn vpapi() -> Result<Command> {
+    native(stage(Target::Native)?.join("bin/vpapi"))
+}
+
+/// What one run of the job does.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    /// In the lab, each lasts a nanosecond.
+    pub instructions: u64,
+    /// Direct writes to the guest's disk.
+    pub writes: u32,
+}
+
+/// Run records from the lab, in a folder outside it.
+pub struct Records<'a> {
+    lab: &'a Places,
+    folder: TempDir,
+}
+
+impl<'a> Records<'a> {
+    /// Gives the job to the host and to the guest without a vPMU.
+    pub fn new(lab: &'a Places) -> Result<Self> {
+        let job = Program::new("job").build(Arch::Arm64)?;
+        lab.host.put(&job)?;
+        lab.plain.put(&job)?;
+        let folder = tempfile::tempdir()?;
+        Ok(Self { lab, folder })
+    }
+
+    /// Runs the job three times under `vpapi stat`, and keeps the record as `file`.
+    pub fn take(&self, file: &str, place: Place, work: Work) -> Result<()> {
+        let line = format!("vpapi stat -r 3 -o {file} -- job");
+        let (machine, cmd) = self.lab.at(place, &line);
+        let cmd = cmd.env("JOB_INSTRUCTIONS", work.instructions.to_string());
+        machine.check(cmd.env("JOB_WRITES", work.writes.to_string()))?;
+        Ok(fs::write(
+            self.folder.path().join(file),
+            machine.read(file)?,
+        )?)
+    }
+
+    /// What `vpapi compare` prints with these arguments.
+    pub fn compare(&self, arguments: &[&str]) -> Result<String> {
+        stdout(
+            vpapi()?
+                .current_dir(&self.folder)
+                .arg("compare")
+                .args(arguments),
+        )
+    }
+}
+
+/// The end of the demo: a job that is slower in a VM for two reasons, and what `compare` finds.
+pub fn explain_a_slow_vm(lab: &Places) -> Result<String> {
+    let work = |instructions| Work {
+        instructions,
+        writes: 0,
+    };
+    let records = Records::new(lab)?;
+    records.take("bare.json", Place::Bare, work(200_000_000))?;
+    let _neighbour = lab.host.steal()?;
+    records.take("vm.json", Place::Broker, work(260_000_000))?;
+    Ok(format!(
+        "A job on bare metal, and then in a VM with 30% more to do and a busy neighbour:\n\n\
+         $ vpapi stat -r 3 -o bare.json -- job\n\
+         $ vpapi stat -r 3 -o vm.json -- job\n\
+         $ vpapi compare bare.json vm.json\n{}",
+        records.compare(&["bare.json", "vm.json"])?
+    ))
+}

@@ -1,0 +1,125 @@
+//! The files that `compare` and the library read, as people really save them.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::Value;
+use vpapi_lab::Output;
+use vpapi_tests::{native, skip, stdout};
+
+use crate::support::*;
+
+/// In the form of perf 6.1's `stat -x ';'`.
+const PERF_CSV: &str = "\
+# started on Thu Jan  1 00:00:00 1970
+
+1250.50;msec;task-clock;1250500000;100.00;0.625;CPUs utilized
+2000000000;ns;duration_time;2000000000;100.00;1.599;G/sec
+<not supported>;;cycles;0;100.00;;
+3000000;;instructions:u;625250000;50.00;;
+";
+
+/// Compares `content` with itself, in a file of the same name every time.
+fn compare(content: impl AsRef<[u8]>) -> Result<Output> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("input"), content)?;
+    run(&mut vpapi_in(&folder, "compare input input --json")?)
+}
+
+fn as_saved(clean: &str) -> [String; 4] {
+    let blank_lines = format!("\n \n{}\n", clean.replace('\n', "\n\n"));
+    let everything = format!("\u{feff}{}", blank_lines.replace('\n', "\r\n"));
+    [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        blank_lines,
+        everything,
+    ]
+}
+
+fn baseline(output: &Output, figure: &str) -> Result<Value> {
+    assert_eq!(output.status, 0, "{output}");
+    let whole = &serde_json::from_str::<Value>(&output.stdout)?["comparisons"][0]["whole"];
+    Ok(whole.get(figure).unwrap_or(&whole["figures"][figure])["baseline"].clone())
+}
+
+#[test]
+fn records_and_perfs_csv_read_alike_however_they_were_saved() -> Result<()> {
+    let record = constructed_record(2_000_000_000, 3_000_000);
+    let mut forms = vec![PERF_CSV.replace('.', ",")];
+    for separator in [",", "\t", "|", " "] {
+        forms.push(PERF_CSV.replace(';', separator));
+        forms.push(PERF_CSV.replace('.', ",").replace(';', separator));
+    }
+    for (clean, more) in [(&*record, Vec::new()), (PERF_CSV, forms)] {
+        let expected = compare(clean)?;
+        assert_eq!(baseline(&expected, "wall_ns")?, 2e9);
+        assert_eq!(baseline(&expected, "instructions")?, 3e6);
+        assert_eq!(baseline(&expected, "cycles")?, Value::Null);
+        for form in as_saved(clean).into_iter().chain(more) {
+            assert_eq!(compare(&form)?, expected, "{form:?}");
+        }
+    }
+    assert_eq!(baseline(&compare(PERF_CSV)?, "task_clock_ns")?, 1250.5e6);
+    Ok(())
+}
+
+#[test]
+fn the_guests_configuration_reads_alike_however_it_was_saved() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let socket = folder.path().join("absent.sock");
+    let clean = format!("version = 1\nbroker = \"unix://{}\"\n", socket.display());
+    for form in as_saved(&clean) {
+        fs::write(folder.path().join("guest.toml"), form)?;
+        let mut doctor = vpapi_in(&folder, "doctor")?;
+        doctor
+            .env("VPAPI_CONFIG", "guest.toml")
+            .env_remove("VPAPI_BROKER");
+        assert_says(
+            &stdout(&mut doctor)?,
+            &format!("unix://{}", socket.display()),
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn truncated_and_foreign_files_are_refused_by_name() -> Result<()> {
+    let record = constructed_record(1000, 1000);
+    let later = record.replace("\"version\": 1", "\"version\": 2");
+    let cases: [(&[u8], &str); 7] = [
+        (&record.as_bytes()[..record.len() / 2], "truncated"),
+        (&PERF_CSV.as_bytes()[..PERF_CSV.len() - 12], "truncated"),
+        (later.as_bytes(), "version 2"),
+        (b"{\"name\": \"left-pad\"}", "not a run record"),
+        (b"name,age\nAda,36\n", "not a run record"),
+        (b"\x7fELF\x02\x01\x01\0\0", "not text"),
+        (b"", "empty"),
+    ];
+    for (content, cause) in cases {
+        let output = compare(content)?;
+        assert_eq!((output.status, &*output.stdout), (1, ""), "{output}");
+        assert_says(&output.stderr, "cannot read input");
+        assert_says(&output.stderr, cause);
+    }
+    Ok(())
+}
+
+#[test]
+fn what_the_real_perf_writes_is_read() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for format in ["-x,", "-x;", "-j"] {
+        let mut perf = native("perf")?;
+        perf.current_dir(&folder).args(["stat", format]);
+        let events = "task-clock,duration_time,page-faults,cycles";
+        let output = run(perf.args(["-r2", "-o", "out", "-e", events, "sleep", "0.05"]))?;
+        if output.status != 0 {
+            skip("perf stat is not allowed here");
+            return Ok(());
+        }
+        let output = compare(fs::read(folder.path().join("out"))?)?;
+        assert!(number(&baseline(&output, "wall_ns")?) >= 50e6);
+        assert!(number(&baseline(&output, "task_clock_ns")?) > 0.0);
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The tenant's side: measuring and comparing commands, MPI, Python, and installing.
+
+mod causes;
+mod commands;
+mod inputs;
+mod install;
+mod lab;
+mod mpi;
+mod packages;
+mod page;
+mod python;
+mod support;

@@ -1,0 +1,130 @@
+//! Real MPI jobs of four ranks, on this machine's loopback and shared memory.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::Value;
+use tempfile::TempDir;
+use vpapi_tests::{Target, checkout, native, stage, stdout};
+
+use crate::support::*;
+
+/// Calls and bytes over all ranks, worked out from `mpi_job.c`.
+const TRAFFIC: [(&str, u64, u64); 9] = [
+    ("MPI_Allgatherv", 4, (1 + 2 + 3 + 4) * 8),
+    ("MPI_Allreduce", 20, 20 * 3 * 8),
+    ("MPI_Alltoall", 4, 4 * 4 * 2 * 8),
+    ("MPI_Barrier", 4, 0),
+    ("MPI_Bcast", 4, 7 * 3 * 8),
+    ("MPI_Irecv", 20, 0),
+    ("MPI_Send", 20, 20 * 100 * 8),
+    ("MPI_Ssend", 4, 0),
+    ("MPI_Wait", 20, 0),
+];
+
+/// One of Debian's MPIs, with the profiler built for it.
+struct Mpi {
+    name: &'static str,
+    folder: TempDir,
+}
+
+impl Mpi {
+    fn new(name: &'static str) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let mut build = native(stage(Target::Native)?.join("bin/vpapi-mpi-build"))?;
+        let output = run(build
+            .current_dir(&folder)
+            .env("MPICC", format!("mpicc.{name}")))?;
+        assert_eq!((output.status, &*output.stderr), (0, ""));
+        Ok(Self { name, folder })
+    }
+
+    /// Builds a program without any part of vpapi, and returns its text and JSON summaries.
+    fn profile(
+        &self,
+        compiler: &str,
+        source: &str,
+        flag: &str,
+        argument: &str,
+    ) -> Result<(String, Value)> {
+        let folder = self.folder.path();
+        let mut compiler = native(format!("{compiler}.{}", self.name))?;
+        stdout(
+            compiler
+                .current_dir(folder)
+                .arg(flag)
+                .arg(checkout().join(source)),
+        )?;
+        let mut mpirun = native(format!("mpirun.{}", self.name))?;
+        mpirun
+            .current_dir(folder)
+            .env_remove("LD_LIBRARY_PATH")
+            .env("UCX_TLS", "self,sm");
+        mpirun.args(match self.name {
+            "mpich" => "-iface lo",
+            _ => "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo",
+        }.split(' '));
+        mpirun.args([
+            "-n",
+            "4",
+            "env",
+            "LD_PRELOAD=./libvpapi-mpi.so",
+            "VPAPI_MPI_OUTPUT=mpi.json",
+        ]);
+        let output = run(mpirun.args([
+            "VPAPI_MPI_EVENTS=perf::PAGE-FAULTS,NO\"SUCH",
+            "./a.out",
+            argument,
+        ]))?;
+        println!("{}, {source} {flag}:{output}", self.name);
+        assert_eq!(output.status, 0);
+        assert_eq!(output.stderr.matches("vpapi-mpi:").count(), 1);
+        let json = read_json(folder.join("mpi.json"))?;
+        fs::remove_file(folder.join("mpi.json"))?;
+        Ok((output.stderr, json))
+    }
+}
+
+fn check(name: &'static str) -> Result<()> {
+    let mpi = Mpi::new(name)?;
+    for (compiler, source, flag, slow) in [
+        ("mpicc", "tests/programs/mpi_job.c", "-O2", 2),
+        ("mpifort", "tests/programs/mpi_job.F90", "-O2", 0),
+        ("mpifort", "tests/programs/mpi_job.F90", "-DF08", 3),
+    ] {
+        let (text, json) = mpi.profile(compiler, source, flag, &slow.to_string())?;
+        let functions = json["functions"].as_object().expect("functions").iter();
+        let whole = |json: &Value| json.as_u64().expect("a count");
+        let traffic = functions
+            .map(|(name, tally)| (&**name, whole(&tally["calls"]), whole(&tally["bytes"])));
+        assert_eq!(traffic.collect::<Vec<_>>(), TRAFFIC);
+
+        assert_says(&text, &format!("The others waited for rank {slow}"));
+        assert_eq!(json["waited_for"][0]["rank"], slow);
+        assert_eq!(json["waited_for"][1], Value::Null);
+        assert_near(number(&json["waited_for"][0]["delay_ns"]), 3e9, 20.0);
+        for rank in 0..4 {
+            let values = &json["ranks"][rank]["values"];
+            assert!(number(&values["perf::PAGE-FAULTS"]["value"]) > 0.0);
+            assert!(
+                values["steal_ns"]["value"].is_i64() || values["steal_ns"]["unknown"].is_string()
+            );
+            assert!(values["NO\"SUCH"]["unknown"].is_string());
+        }
+    }
+    let (_, json) = mpi.profile("mpicc", "examples/ring.c", "-O2", "")?;
+    assert_eq!(json["functions"]["MPI_Sendrecv"]["calls"], 40);
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn open_mpi_jobs_give_exact_counts_and_name_the_slow_rank() -> Result<()> {
+    check("openmpi")
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn mpich_jobs_give_exact_counts_and_name_the_slow_rank() -> Result<()> {
+    check("mpich")
+}
