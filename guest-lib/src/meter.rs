@@ -1,5 +1,6 @@
 //! What an event set asks of a source.
 
+use crate::broker::LapTimer;
 use crate::local::Direct;
 use crate::{Bounds, Error, ErrorKind, Gap, Quality, Reading, Result, Source};
 
@@ -33,6 +34,11 @@ pub trait Meter: Send {
 
     /// Appends a user-space view of each counter, if the starting thread can read them all so.
     fn direct(&self, _views: &mut Vec<Direct>) {}
+
+    /// A way to count in laps, if the starting thread has one. It replaces [`read`](Self::read).
+    fn lap_timer(&self) -> Option<LapTimer> {
+        None
+    }
 
     /// Frees the meter in the child of a `fork`, and leaves the parent's counting alone.
     fn abandon(self: Box<Self>) {}

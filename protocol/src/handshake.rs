@@ -11,7 +11,7 @@ pub const NEWEST_VERSION: u16 = 1;
 
 /// Bits that say which groups of messages a peer knows. Unknown bits are ignored.
 pub mod capability {
-    /// `Check`, `Open`, `Resolve`, `Nudge` and `ListEvents`.
+    /// `Check`, `Open`, `Resolve`, `ResolveLaps`, `Nudge` and `ListEvents`.
     pub const COUNTING: u64 = 1;
     /// `Times`, `ListFigures`, `SelectFigures` and `ReadFigures`.
     pub const FIGURES: u64 = 1 << 1;

@@ -10,6 +10,10 @@ pub const MAX_COUNTERS: usize = 64;
 pub const MAX_NAME: usize = 1024;
 /// Spans in one [`Resolve`](crate::Resolve).
 pub const MAX_SPANS: usize = 512;
+/// Laps in one [`ResolveLaps`](crate::ResolveLaps).
+pub const MAX_LAPS: usize = 512;
+/// Tallies in its answer.
+pub const MAX_LAP_TALLIES: usize = 640;
 /// Guest CPU numbers lie below this.
 pub const MAX_CPUS: u32 = 4096;
 /// Lanes in a table of mark instructions. Each session of a VM gets one.

@@ -95,6 +95,49 @@ fn sampling_frames_are_pinned() {
 }
 
 #[test]
+fn lap_frames_are_pinned() {
+    let mark = Mark {
+        tag: 3,
+        nudged: false,
+        cpu: Some(1),
+        before: 10,
+        after: 11,
+    };
+    let span = Span {
+        cpu: 1,
+        from: Edge::Mark(2),
+        to: Edge::Mark(3),
+    };
+    let request = ResolveLaps {
+        received: 5,
+        sent: 12,
+        laps: list([Lap { mark, spans: 1 }]),
+        spans: list([span]),
+        complete: true,
+    };
+    pinned(
+        request,
+        32,
+        &[5, 12, 1, 3, 0, 1, 1, 10, 11, 1, 1, 1, 0, 2, 0, 3, 1],
+    );
+    let tally = Tally {
+        value: 9,
+        below: 1,
+        above: 2,
+        counted_ns: 7,
+        missed_ns: 0,
+    };
+    pinned(
+        LapsResolved {
+            troubles: vec![2],
+            tallies: vec![tally],
+        },
+        0x8020,
+        &[1, 2, 1, 9, 1, 2, 7, 0],
+    );
+}
+
+#[test]
 fn counting_frames_are_pinned() {
     let selection = Selection {
         events: list(["A".to_owned()]),

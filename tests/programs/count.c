@@ -6,35 +6,22 @@
  *   -x N      cause N exits along the way     -z N  sleep N times along the way
  *   -k        count in the kernel too         -w    print "started", and run until SIGUSR1
  *   -p        spend every other 3 ms in system calls; the truth is then not known
+ *   -q        first sleep until the guest is quiet again after this program's start
  *   -i        the real time leaves out the start and the stop */
 #define _GNU_SOURCE
 #include <pthread.h>
-#include <time.h>
 
 #include "neighbour.h"
+#include "timing.h"
 
 static const char *events = "PAPI_TOT_INS";
 static long long length = 100000000, step, exits, sleeps;
-static int multiplex, own_cost, kernel, until_signal, phases, inside;
+static int multiplex, own_cost, kernel, until_signal, phases, inside, quiet;
 static unsigned seed;
 static volatile sig_atomic_t signalled;
 static pthread_barrier_t ready;
 
 static void on_signal(int signal) { signalled = signal; }
-
-static long long now(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
-static void cause_exit(void) {
-#if defined(__aarch64__)
-    __asm__ volatile("mrs x0, ctr_el0" : : : "x0");
-#else
-    __asm__ volatile("xor %%eax, %%eax; cpuid" : : : "eax", "ebx", "ecx", "edx");
-#endif
-}
 
 /* Runs the loop in pieces, and returns how long it was. */
 static long long run_in_pieces(int set, long long total) {
@@ -60,6 +47,7 @@ static void *measure(void *factor) {
     if (own_cost) MUST(PAPIX_leave_out_own_cost(set, 1));
     for (char *name = strtok_r(list, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
         MUST(PAPI_add_named_event(set, names[count++] = name));
+    if (quiet) MUST(PAPI_start(set)), MUST(PAPI_stop(set, values)), usleep(200000);
     pthread_barrier_wait(&ready);
     run_instructions(2 + seed * 2654435761u % 4000000 * 2);
 
@@ -89,7 +77,7 @@ static void *measure(void *factor) {
 int main(int argc, char **argv) {
     const char *neighbour = "none";
     long threads = 1;
-    for (int option; (option = getopt(argc, argv, "e:n:r:t:N:s:x:z:mokwpi")) != -1;) switch (option) {
+    for (int option; (option = getopt(argc, argv, "e:n:r:t:N:s:x:z:mokwpiq")) != -1;) switch (option) {
         case 'e': events = optarg; break;
         case 'n': length = atoll(optarg); break;
         case 'r': step = atoll(optarg); break;
@@ -104,6 +92,7 @@ int main(int argc, char **argv) {
         case 'w': until_signal = 1; break;
         case 'p': phases = 1; break;
         case 'i': inside = 1; break;
+        case 'q': quiet = 1; break;
         default: return 2;
     }
     signal(SIGUSR1, on_signal);

@@ -16,6 +16,15 @@ static inline void run_instructions(long long n) {
 #endif
 }
 
+/* Runs the instruction that marks are made of. */
+static inline void cause_exit(void) {
+#if defined(__aarch64__)
+    __asm__ volatile("mrs x0, ctr_el0" : : : "x0");
+#else
+    __asm__ volatile("xor %%eax, %%eax; cpuid" : : : "eax", "ebx", "ecx", "edx");
+#endif
+}
+
 /* Ends the program with the cause if a PAPI call fails. */
 #define MUST(call) must(#call, (call))
 static inline int must(const char *call, int status) {

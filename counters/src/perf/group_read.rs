@@ -31,6 +31,7 @@ impl<'a> GroupRead<'a> {
     pub const MAX_BYTES: usize = 24 + 16 * MAX_GROUP;
 
     /// Decodes values in [`GROUP_FORMAT`].
+    #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let length = usize::try_from(word(bytes, 0)?).ok()?.checked_mul(16)?;
         Some(Self {
@@ -57,6 +58,7 @@ impl<'a> GroupRead<'a> {
     }
 
     /// Each member's id and count.
+    #[inline]
     pub fn members(&self) -> impl Iterator<Item = (u64, u64)> + use<'a> {
         self.members
             .chunks_exact(16)

@@ -25,8 +25,12 @@ pub fn builder(encoding: Encoding, domain: Domain) -> Builder<'static> {
     builder
 }
 
-/// Copies a ring record's body, which may wrap around, into `buffer`. `None` if it is larger.
-pub fn record_body<'a>(record: &Record<'_>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+/// A ring record's body, copied into `buffer` if it wraps around. `None` if it is larger.
+#[inline]
+pub fn record_body<'a>(record: &'a Record<'_>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    if let [whole] = record.data() {
+        return (whole.len() <= buffer.len()).then_some(whole);
+    }
     let mut filled = 0;
     for part in record.data() {
         buffer
@@ -38,6 +42,7 @@ pub fn record_body<'a>(record: &Record<'_>, buffer: &'a mut [u8]) -> Option<&'a 
 }
 
 /// The `index`th 64-bit word of a record's body.
+#[inline]
 pub fn word(body: &[u8], index: usize) -> Option<u64> {
     body.get(index * 8..)?
         .first_chunk()

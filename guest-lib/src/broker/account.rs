@@ -1,6 +1,6 @@
 //! The sum of the agent's tallies since a start or a reset.
 
-use vpapi_protocol::{Resolved, Tally, trouble};
+use vpapi_protocol::{Tally, trouble};
 
 use crate::meter::{Partial, signed};
 use crate::{Bounds, Gap, Reading, Result, Source};
@@ -29,6 +29,11 @@ impl Account {
         }
     }
 
+    /// The number of counters.
+    pub fn len(&self) -> usize {
+        self.tallies.len()
+    }
+
     pub fn clear(&mut self) {
         self.tallies.fill(Tally::default());
         (self.estimate, self.gap) = (false, None);
@@ -39,9 +44,9 @@ impl Account {
         self.gap = self.gap.or(Some(gap));
     }
 
-    pub fn add(&mut self, resolved: &Resolved, shared: Option<Shared>) {
-        match resolved.trouble {
-            _ if resolved.tallies.len() != self.tallies.len() => {
+    pub fn add(&mut self, tallies: &[Tally], troubles: u32, shared: Option<Shared>) {
+        match troubles {
+            _ if tallies.len() != self.tallies.len() => {
                 return self.lose(Gap::Implausible);
             }
             0 => {}
@@ -49,7 +54,7 @@ impl Account {
             _ => self.lose(Gap::Unplaced),
         }
         self.estimate |= shared.is_some();
-        for (total, &tally) in self.tallies.iter_mut().zip(&resolved.tallies) {
+        for (total, &tally) in self.tallies.iter_mut().zip(tallies) {
             let tally = shared.map_or(tally, |shared| shared.portion(tally));
             *total = Tally {
                 value: total.value.saturating_add(tally.value),
@@ -130,20 +135,14 @@ impl Shared {
 mod tests {
     use super::*;
 
-    fn resolved(value: u64, below: u64, above: u64) -> Resolved {
-        let tallies = [Tally {
+    fn tally(value: u64, below: u64, above: u64) -> [Tally; 1] {
+        [Tally {
             value,
             below,
             above,
             counted_ns: 1000,
             missed_ns: 0,
         }]
-        .into_iter()
-        .collect();
-        Resolved {
-            tallies,
-            ..Resolved::default()
-        }
     }
 
     fn reading(account: &Account) -> Reading {
@@ -155,9 +154,9 @@ mod tests {
     #[test]
     fn bounds_add_up_and_a_reset_clears_them() {
         let mut account = Account::new(1);
-        account.add(&resolved(100, 0, 0), None);
+        account.add(&tally(100, 0, 0), 0, None);
         assert_eq!(reading(&account), Reading::exact(100, Source::Broker));
-        account.add(&resolved(50, 5, 7), None);
+        account.add(&tally(50, 5, 7), 0, None);
         assert_eq!(
             reading(&account).bounds(),
             Bounds {
@@ -181,7 +180,8 @@ mod tests {
     fn a_shared_cpu_gives_a_marked_estimate() {
         let mut account = Account::new(1);
         account.add(
-            &resolved(800, 0, 0),
+            &tally(800, 0, 0),
+            0,
             Some(Shared {
                 ran_ns: 250,
                 confined: true,
@@ -204,7 +204,7 @@ mod tests {
     #[test]
     fn an_answer_for_other_counters_is_a_gap() {
         let mut account = Account::new(1);
-        account.add(&Resolved::default(), None);
+        account.add(&[], 0, None);
         assert_eq!(reading(&account).quality.gap, Some(Gap::Implausible));
     }
 }

@@ -24,6 +24,15 @@ impl Blind {
         }
     }
 
+    /// The state at a mark that has just been made, if the thread still has these `switches`.
+    pub fn unless_switched(switches: u64) -> Option<Self> {
+        let virtual_ns = time::virtual_nsec();
+        (thread::usage().switches == switches).then_some(Self {
+            virtual_ns,
+            switches,
+        })
+    }
+
     /// `None` if the thread has kept its CPU since then.
     pub fn shared_since(self, vcpus: u32) -> Option<Shared> {
         (thread::usage().switches != self.switches).then(|| Shared {

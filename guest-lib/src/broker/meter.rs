@@ -1,228 +1,27 @@
 //! A meter whose counters are on the host.
-//!
-//! A thread's own read is: a mark, a round trip, another mark. What lies between the two marks
-//! is the library's and is not counted, so waiting for the reply costs no exactness.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use vpapi_counters::clock;
-use vpapi_protocol::{Edge, Mark, Span};
-
-use super::account::{Account, Shared};
-use super::blind::Blind;
-use super::collector::{self, Collect};
+use super::LapTimer;
+use super::books::Books;
+use super::collector;
+use super::follower::Follower;
 use super::link::located;
-use super::session::{Purpose, Session};
-use super::spans::Tracker;
+use super::session::Session;
 use super::watch::Watch;
 use crate::meter::{Meter, Then};
-use crate::sys::thread;
+use crate::sys::{lock::lock, thread};
 use crate::{Error, ErrorKind, Gap, Options, Reading, Result, Source, Target};
 
 pub(super) struct BrokerMeter {
-    /// Shared with the collector alone.
-    state: Arc<Mutex<State>>,
+    /// Shared with the collector, and with the meter's lap timer.
+    state: Arc<Mutex<Follower>>,
     subscription: Option<collector::Subscription>,
-}
-
-struct State {
-    books: Books,
-    options: Options,
-    /// Empty where the guest forbids perf.
-    watches: Vec<Watch>,
-    /// The thread that opened the watches.
-    owner: u64,
-    /// Without watches: the owner's state at its latest mark.
-    blind: Option<(Blind, Mark)>,
-    running: bool,
-}
-
-/// Where spans go in and counts add up.
-struct Books {
-    session: Session,
-    account: Account,
-    /// The first failure since the session was opened.
-    failure: Option<Error>,
-    detail_ms: u32,
-}
-
-impl Books {
-    fn push(&mut self, span: Option<Span>) {
-        if span.is_some_and(|span| self.session.push(span)) {
-            self.settle(false, false, None);
-        }
-    }
-
-    fn settle(&mut self, complete: bool, release: bool, shared: Option<Shared>) {
-        match self.session.resolve(complete, release) {
-            Ok(resolved) => {
-                self.account.add(&resolved, shared);
-                self.detail_ms = resolved.detail_ms;
-            }
-            Err(error) => {
-                self.account.lose(Gap::BrokerLost);
-                self.failure.get_or_insert(error);
-            }
-        }
-    }
-
-    /// Turns a watch's records up to `limit` into spans, and returns the time of the last.
-    fn take(&mut self, watch: &mut Watch, limit: u64) -> u64 {
-        let mut latest = 0;
-        let running_on = watch
-            .tracker
-            .is_unknown()
-            .then(|| watch.running_on())
-            .flatten();
-        let lost = watch.drain(|tracker, switch| {
-            if switch.time <= limit {
-                latest = switch.time;
-                self.push(tracker.switch(switch));
-            }
-        });
-        if lost {
-            self.account.lose(Gap::LostRecords);
-            watch.tracker = Tracker::since(clock::raw().min(limit));
-        } else if watch.is_bound() {
-            watch.tracker.learn(running_on);
-        }
-        latest
-    }
-}
-
-impl State {
-    fn follows_own_thread(&self) -> bool {
-        self.options.target == Target::Caller && !self.options.inherit
-    }
-
-    fn is_own_read(&self) -> bool {
-        self.follows_own_thread() && self.owner == thread::serial()
-    }
-
-    fn watch(&mut self) -> Result<()> {
-        self.watches = match Watch::open(&self.options) {
-            Err(_) if self.follows_own_thread() => Vec::new(),
-            watches => watches?,
-        };
-        self.owner = thread::serial();
-        Ok(())
-    }
-
-    /// Counts from now on. For the measured thread itself, the mark is the last thing done.
-    #[inline(always)]
-    fn resume(&mut self) {
-        if self.is_own_read() {
-            let blind = self.watches.is_empty().then(Blind::now);
-            let mark = self.books.session.mark(Purpose::Edge);
-            match self.watches.first_mut() {
-                Some(watch) => {
-                    watch.tracker = Tracker::from_mark(mark, mark.cpu.unwrap_or_default())
-                }
-                None => self.blind = blind.zip(Some(mark)),
-            }
-        }
-    }
-
-    /// Forgets all that the watches have seen.
-    fn watch_from_now(&mut self) {
-        let now = self.books.session.mark(Purpose::Aside).after;
-        for watch in &mut self.watches {
-            watch.drain(|_, _| {});
-            watch.tracker = Tracker::since(now);
-        }
-    }
-
-    /// Settles up to a mark that the measured thread makes now.
-    #[inline(always)]
-    fn settle_own(&mut self, release: bool) {
-        let mark = self.books.session.mark(Purpose::Edge);
-        let (books, to, mut shared) = (&mut self.books, Edge::Mark(mark.tag), None);
-        if let Some(watch) = self.watches.first_mut() {
-            // A switch during the mark is taken as it is, and then the mark is no edge.
-            let latest = books.take(watch, mark.after);
-            let to = if latest >= mark.before {
-                Edge::Time(mark.after)
-            } else {
-                to
-            };
-            watch
-                .tracker
-                .learn(Some(mark.cpu.unwrap_or_else(thread::cpu)));
-            books.push(watch.tracker.cut(to, to));
-        } else if let Some((blind, first)) = self.blind {
-            shared = blind.shared_since(books.session.vcpus());
-            let from = if first.cpu == mark.cpu {
-                Edge::Mark(first.tag)
-            } else {
-                Edge::Time(first.after)
-            };
-            books.push(Some(Span {
-                cpu: mark.cpu.unwrap_or_else(thread::cpu),
-                from,
-                to,
-            }));
-        }
-        books.settle(true, release, shared);
-    }
-
-    /// Settles for code that goes on running meanwhile. Unless `to_now`, its open spans are
-    /// settled only up to their latest exits, which adds nothing to the bounds.
-    fn settle_others(&mut self, to_now: bool, release: bool) {
-        self.books.session.mark(Purpose::Aside);
-        for watch in &mut self.watches {
-            let now = clock::raw().max(self.books.take(watch, u64::MAX));
-            if watch.tracker.is_unknown() && to_now {
-                self.books.account.lose(Gap::LostRecords);
-            }
-            let (to, next) = if to_now {
-                (Edge::Time(now), Edge::Time(now))
-            } else {
-                (Edge::Ongoing(now), Edge::Carried)
-            };
-            self.books.push(watch.tracker.cut(to, next));
-        }
-        self.books.settle(true, release, None);
-    }
-
-    /// After a failure, opens the session again. The stretch in between stays a gap.
-    fn recover(&mut self) -> Result<()> {
-        if self.books.failure.is_some() {
-            self.books.session.open(false)?;
-            self.books.failure = None;
-            self.watch_from_now();
-        }
-        Ok(())
-    }
-}
-
-impl Collect for Mutex<State> {
-    fn collect(&self) -> Option<u32> {
-        // If the meter's own thread is reading, that does the same work.
-        let mut state = self.try_lock().ok().filter(|state| state.running)?;
-        if state.books.failure.is_none() {
-            state.settle_others(false, false);
-        }
-        state.recover().ok()?;
-        Some(state.books.detail_ms)
-    }
 }
 
 impl BrokerMeter {
     pub fn new(session: Session, counters: usize, options: &Options) -> Result<Self> {
-        let books = Books {
-            session,
-            account: Account::new(counters),
-            failure: None,
-            detail_ms: u32::MAX,
-        };
-        let mut state = State {
-            books,
-            options: *options,
-            watches: Vec::new(),
-            owner: 0,
-            blind: None,
-            running: false,
-        };
+        let mut state = Follower::new(Books::new(session, counters), *options);
         if !state.follows_own_thread() {
             // Started first, the collector is not among the children that are counted.
             collector::wake_up();
@@ -233,10 +32,6 @@ impl BrokerMeter {
             subscription: None,
         })
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Meter for BrokerMeter {
@@ -304,6 +99,10 @@ impl Meter for BrokerMeter {
             state.books.account.lose(Gap::BrokerLost);
         }
         outcome
+    }
+
+    fn lap_timer(&self) -> Option<LapTimer> {
+        LapTimer::new(&self.state)
     }
 
     fn abandon(self: Box<Self>) {

@@ -3,12 +3,16 @@
 mod account;
 mod bell;
 mod blind;
+mod books;
 mod collector;
 mod feed;
+mod follower;
+mod laps;
 mod link;
 mod meter;
 mod session;
 mod spans;
+mod timer;
 mod watch;
 
 use std::cell::RefCell;
@@ -21,6 +25,7 @@ pub(crate) use self::feed::Feed;
 pub(crate) use self::link::Link;
 use self::meter::BrokerMeter;
 use self::session::Session;
+pub use self::timer::LapTimer;
 use crate::set::Part;
 use crate::{Error, ErrorKind, NativeInfo, Options, Result};
 

@@ -6,7 +6,8 @@ use rustix::thread::{CpuSet as Affinity, sched_getaffinity, sched_setaffinity};
 use vpapi_counters::clock;
 use vpapi_protocol::limits::MARK_TAGS;
 use vpapi_protocol::{
-    CpuSet, Layout, MAX_FRAME, Mark, Nudge, Open, OpenedHead, Resolve, Resolved, Selection, Span,
+    CpuSet, LapsResolved, Layout, MAX_FRAME, Mark, Nudge, Open, OpenedHead, Request, Resolve,
+    ResolveLaps, Resolved, Selection, Span,
 };
 
 use super::Link;
@@ -137,6 +138,19 @@ impl Session {
     /// Causes an exit, and queues its description for the next request.
     #[inline(always)]
     pub fn mark(&mut self, purpose: Purpose) -> Mark {
+        let mark = self.stamp(purpose);
+        let _ = self.request.marks.try_push(mark);
+        mark
+    }
+
+    /// Takes the queued marks, for another kind of request.
+    pub fn unsent_marks(&mut self) -> impl Iterator<Item = Mark> {
+        self.request.marks.drain(..)
+    }
+
+    /// Causes an exit. The next request must describe it.
+    #[inline(always)]
+    pub fn stamp(&mut self, purpose: Purpose) -> Mark {
         let turn = &mut self.turns[purpose as usize];
         *turn = (*turn + 1) % TURNS;
         let (tag, nudged) = (
@@ -151,15 +165,13 @@ impl Session {
             None => {}
         }
         let after = clock::raw();
-        let mark = Mark {
+        Mark {
             tag,
             nudged,
             cpu: (thread::cpu() == cpu).then_some(cpu),
             before,
             after,
-        };
-        let _ = self.request.marks.try_push(mark);
-        mark
+        }
     }
 
     /// Queues a span. Returns whether the request is now full.
@@ -201,25 +213,46 @@ impl Session {
         self.resolve(true, true).map(drop)
     }
 
-    /// Makes a mark on `cpu` if the agent does not know its vCPU. The thread moves there for a
-    /// moment; if it may not, the agent reports the CPU's spans as a gap.
+    /// Queues a mark on `cpu` if the agent does not know its vCPU.
     pub fn introduce(&mut self, cpu: u32) -> Result<()> {
-        if self.known_cpus.contains(cpu) || cpu as usize >= Affinity::MAX_CPU {
-            return Ok(());
-        }
-        self.known_cpus.insert(cpu);
-        if self.request.marks.len() >= TURNS.into() {
+        if !self.known_cpus.contains(cpu) && self.request.marks.len() >= TURNS.into() {
             self.send_marks()?;
         }
-        let mut there = Affinity::new();
-        there.set(cpu as usize);
-        if let Ok(home) = sched_getaffinity(None)
-            && sched_setaffinity(None, &there).is_ok()
-        {
-            self.mark(Purpose::Aside);
-            let _ = sched_setaffinity(None, &home);
+        if let Some(mark) = self.visit(cpu) {
+            let _ = self.request.marks.try_push(mark);
         }
         Ok(())
+    }
+
+    /// Causes an exit on `cpu` if the agent does not know its vCPU. The thread moves there for
+    /// a moment; if it may not, the agent reports the CPU's spans as a gap.
+    pub fn visit(&mut self, cpu: u32) -> Option<Mark> {
+        if self.known_cpus.contains(cpu) || cpu as usize >= Affinity::MAX_CPU {
+            return None;
+        }
+        self.known_cpus.insert(cpu);
+        let (home, mut there) = (sched_getaffinity(None).ok()?, Affinity::new());
+        there.set(cpu as usize);
+        sched_setaffinity(None, &there).ok()?;
+        let mark = self.stamp(Purpose::Aside);
+        let _ = sched_setaffinity(None, &home);
+        Some(mark)
+    }
+
+    /// Sends a batch of laps.
+    pub fn resolve_laps(&mut self, request: &mut ResolveLaps) -> Result<LapsResolved> {
+        self.align()?;
+        (request.received, request.sent) = (self.received, clock::raw());
+        let resolved = call(&mut self.link, request, &mut self.buffer);
+        self.received = clock::raw();
+        self.was_quick = false;
+        let resolved = resolved?;
+        if resolved.troubles.iter().any(|&bits| bits != 0) {
+            self.known_cpus = CpuSet::default();
+        }
+        // Without mark instructions, the next laps need a tight alignment before them too.
+        self.align()?;
+        Ok(resolved)
     }
 
     /// Sends the queued marks alone, and returns how many of them the agent found.
@@ -233,18 +266,21 @@ impl Session {
 
     fn exchange(&mut self) -> Result<Resolved> {
         (self.request.received, self.request.sent) = (self.received, clock::raw());
-        let link = self.link.as_mut().ok_or(Error::new(
-            ErrorKind::Broker,
-            "the connection to the broker was lost",
-        ));
-        let resolved = link.and_then(|link| link.call(&*self.request, &mut self.buffer));
+        let resolved = call(&mut self.link, &*self.request, &mut self.buffer);
         self.received = clock::raw();
         self.was_quick = self.received - self.request.sent < QUICK_NS;
         self.request.marks.clear();
         self.request.spans.clear();
-        if resolved.is_err() {
-            self.link = None;
-        }
         resolved
     }
+}
+
+/// Makes a round trip. Any failure ends the link, and the agent's counting with it.
+fn call<R: Request>(link: &mut Option<Link>, request: &R, buffer: &mut [u8]) -> Result<R::Reply> {
+    let lost = Error::new(ErrorKind::Broker, "the connection to the broker was lost");
+    let reply = link.as_mut().ok_or(lost)?.call(request, buffer);
+    if reply.is_err() {
+        *link = None;
+    }
+    reply
 }

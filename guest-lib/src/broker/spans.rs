@@ -51,11 +51,11 @@ impl Tracker {
         }
     }
 
-    /// Starts at a mark that the measured thread made on `cpu`.
-    pub fn from_mark(mark: Mark, cpu: u32) -> Self {
+    /// Starts at a mark that the measured thread made.
+    pub fn from_mark(mark: Mark) -> Self {
         Self {
             state: State::In {
-                cpu,
+                cpu: mark.cpu.unwrap_or_default(),
                 from: Edge::Mark(mark.tag),
             },
             floor: mark.before,
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_thread_is_followed_across_cpus() {
-        let mut tracker = Tracker::from_mark(MARK, 0);
+        let mut tracker = Tracker::from_mark(MARK);
         let records = [
             (50, 0, Left),
             (60, 0, In),
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_mark_that_was_interrupted_is_no_edge() {
-        let mut tracker = Tracker::from_mark(MARK, 0);
+        let mut tracker = Tracker::from_mark(MARK);
         assert_eq!(
             spans(&mut tracker, &[(105, 0, Preempted)]),
             [(0, Edge::Time(100), Edge::Switch(105))]

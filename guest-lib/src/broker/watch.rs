@@ -4,8 +4,10 @@ use std::io;
 
 use perf_event::{Builder, Clock, SampleFlag, Sampler, events::Software};
 use perf_event_open_sys::bindings as sys;
-use vpapi_counters::machine::Machine;
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead};
+use vpapi_counters::{clock, machine::Machine};
+
+use vpapi_protocol::Span;
 
 use super::bell::Bell;
 use super::spans::{Switch, SwitchKind, Tracker};
@@ -30,6 +32,14 @@ pub(super) struct Watch {
     reported: bool,
     /// The CPU that it is bound to. Without one, it follows the thread that opened it.
     cpu: Option<u32>,
+}
+
+/// What came of reading a ring.
+pub(super) struct Taken {
+    /// The time of the last record, or 0.
+    pub latest: u64,
+    /// Records may have been lost.
+    pub lost: bool,
 }
 
 impl Watch {
@@ -107,10 +117,6 @@ impl Watch {
         }
     }
 
-    pub fn is_bound(&self) -> bool {
-        self.cpu.is_some()
-    }
-
     /// Frees it in the child of a `fork`.
     pub fn abandon(self) {
         fork::abandon_ring(self.ring);
@@ -125,7 +131,7 @@ impl Watch {
     }
 
     /// The CPU of a bound ring, if the measured code is on it at this moment.
-    pub fn running_on(&self) -> Option<u32> {
+    fn running_on(&self) -> Option<u32> {
         let clock = || {
             GroupRead::read(&self.ring, &mut [0; GroupRead::MAX_BYTES])
                 .ok()?
@@ -135,8 +141,36 @@ impl Watch {
         self.cpu.filter(|_| clock() != clock())
     }
 
-    /// Empties the ring into `each`. Returns whether records may have been lost.
-    pub fn drain(&mut self, mut each: impl FnMut(&mut Tracker, Switch)) -> bool {
+    /// Turns the records up to `limit` into spans.
+    #[inline]
+    pub fn take(&mut self, limit: u64, mut each: impl FnMut(Span)) -> Taken {
+        let running_on = self
+            .tracker
+            .is_unknown()
+            .then(|| self.running_on())
+            .flatten();
+        let mut latest = 0;
+        let lost = self.drain(limit, |tracker, switch| {
+            latest = switch.time;
+            tracker.switch(switch).into_iter().for_each(&mut each);
+        });
+        if lost {
+            self.tracker = Tracker::since(clock::raw().min(limit));
+        } else if self.cpu.is_some() {
+            self.tracker.learn(running_on);
+        }
+        Taken { latest, lost }
+    }
+
+    /// Forgets all that came before `time`.
+    pub fn skip_to(&mut self, time: u64) {
+        self.drain(time, |_, _| {});
+        self.tracker = Tracker::since(time);
+    }
+
+    /// Moves the records up to `limit` into `each`. Returns whether some may have been lost.
+    #[inline]
+    fn drain(&mut self, limit: u64, mut each: impl FnMut(&mut Tracker, Switch)) -> bool {
         let (mut drained, mut switches, mut lost) = (0, 0, false);
         while let Some(record) = self.ring.next_record() {
             let mut buffer = [0; RECORD_BYTES];
@@ -159,10 +193,18 @@ impl Watch {
             // Every record ends with its time and its CPU.
             let tail = &body[body.len().saturating_sub(16)..];
             if let (Some(time), Some(cpu)) = (perf::word(tail, 0), perf::word(tail, 1)) {
+                if time > limit {
+                    // Dropping the record would take it off the ring.
+                    std::mem::forget(record);
+                    break;
+                }
                 let cpu = u32::try_from(cpu & u64::from(u32::MAX)).unwrap_or_default();
                 switches += 1;
                 each(&mut self.tracker, Switch { time, cpu, kind });
             }
+        }
+        if drained == 0 && limit != u64::MAX {
+            return false;
         }
         self.bell.iter_mut().for_each(|bell| bell.heard(switches));
         // The kernel reports a loss only with the next record that fits, which may be long after.

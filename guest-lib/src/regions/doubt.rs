@@ -63,6 +63,11 @@ impl Doubt {
         }
     }
 
+    /// Adds it to a sum, which is `None` while all is exact.
+    pub fn add_to(self, sum: &mut Option<Self>) {
+        *sum = Some(sum.map_or(self, |sum| sum.plus(self)));
+    }
+
     pub fn around(self, value: i64) -> Quality {
         Quality {
             bounds: self.below.map(|below| Bounds {

@@ -18,8 +18,10 @@
 //! ```
 //!
 //! Regions nest. The child of a `fork` starts with none, and writes a report of its own. Events
-//! that cannot be counted are left out, with one warning on standard error.
+//! that cannot be counted are left out, with one warning on standard error. Through the broker
+//! a region costs two marks, and a few hundred regions share one round trip.
 
+mod backlog;
 mod columns;
 mod doubt;
 mod folder;
@@ -39,7 +41,7 @@ use self::log::Log;
 use self::recorder::Recorder;
 pub use self::report::Header;
 pub use self::settings::Settings;
-use crate::sys::fork::{Generation, PerProcess};
+use crate::sys::fork::PerProcess;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
@@ -53,7 +55,7 @@ static SETTINGS: OnceLock<Settings> = OnceLock::new();
 static PROCESS: PerProcess<Process> = PerProcess::new();
 
 thread_local! {
-    static RECORDER: RefCell<Option<(Generation, Recorder)>> = const { RefCell::new(None) };
+    static RECORDER: RefCell<Option<Recorder>> = const { RefCell::new(None) };
 }
 
 /// Replaces the settings of the environment. It has no effect after the first region.
@@ -71,23 +73,23 @@ fn settings_or(make: impl FnOnce() -> Settings) -> &'static Settings {
 
 /// Opens a region in the calling thread.
 pub fn begin(name: &str) -> Result<()> {
-    with_recorder(|own| own.get_or_insert_with(new_recorder).1.begin(name))
+    with_recorder(|own| own.get_or_insert_with(new_recorder).begin(name))
 }
 
 /// Records the counts so far of the innermost open region, which must be `name`.
 pub fn read(name: &str) -> Result<()> {
-    with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.1.read(name))
+    with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.read(name))
 }
 
 /// Closes the innermost open region, which must be `name`.
 pub fn end(name: &str) -> Result<()> {
-    with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.1.end(name))
+    with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.end(name))
 }
 
 /// Frees the calling thread's counters until its next region, and tells whether it had any.
 /// Regions that are still open are left out of the report.
 pub fn stop() -> bool {
-    with_recorder(|own| Ok(own.as_mut().is_some_and(|own| own.1.stop()))).unwrap_or(false)
+    with_recorder(|own| Ok(own.as_mut().is_some_and(Recorder::stop))).unwrap_or(false)
 }
 
 /// Writes the closed regions of all threads to a new file. `None` if no region was begun.
@@ -122,7 +124,7 @@ fn none_begun() -> Error {
     Error::new(ErrorKind::NotRunning, "this thread has begun no region")
 }
 
-fn new_recorder() -> (Generation, Recorder) {
+fn new_recorder() -> Recorder {
     let process = PROCESS.get();
     let columns = process
         .columns
@@ -133,12 +135,10 @@ fn new_recorder() -> (Generation, Recorder) {
         .lock()
         .unwrap_or_else(PoisonError::into_inner)
         .push(log.clone());
-    (Generation::now(), Recorder::new(columns, log))
+    Recorder::new(columns, log)
 }
 
-fn with_recorder<T>(
-    call: impl FnOnce(&mut Option<(Generation, Recorder)>) -> Result<T>,
-) -> Result<T> {
+fn with_recorder<T>(call: impl FnOnce(&mut Option<Recorder>) -> Result<T>) -> Result<T> {
     let busy = |cause| Error::new(ErrorKind::Conflict, cause);
     let outcome = RECORDER.try_with(|own| {
         let Ok(mut own) = own.try_borrow_mut() else {
@@ -146,7 +146,7 @@ fn with_recorder<T>(
                 "a signal handler interrupted another call for regions",
             ));
         };
-        own.take_if(|(generation, _)| !generation.is_current());
+        own.take_if(|own| !own.is_current());
         call(&mut own)
     });
     outcome.unwrap_or_else(|_| Err(busy("the thread is ending")))

@@ -2,6 +2,7 @@
 
 use super::columns::{Clock, Columns};
 use super::doubt::Doubt;
+use crate::set::Laps;
 use crate::{ErrorKind, EventSet, Gap, Result, Source, time};
 
 enum Reader {
@@ -11,6 +12,8 @@ enum Reader {
     /// Reset at each read. Where readings are seldom exact, a region's bounds then come from its
     /// own stretches alone, and not from all that went before.
     Laps(EventSet),
+    /// Not read at all: a backlog fills in its columns.
+    Later(EventSet),
 }
 
 /// A sample's doubt about one column.
@@ -31,31 +34,43 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn start(columns: &Columns) -> Result<Self> {
-        let mut readers = Vec::new();
+    /// Also gives the brokered set that is counted in laps, with the index of its first column.
+    pub fn start(columns: &Columns) -> Result<(Self, Option<(Laps, usize)>)> {
+        let (mut readers, mut later, mut width) = (Vec::new(), None, 1);
         for group in &columns.groups {
+            let first = width;
+            width += group.columns.len();
             if let Some(clock) = group.clock {
                 readers.push(Reader::Clock(clock));
                 continue;
             }
             let mut set = group.event_set(columns.options)?;
             set.start()?;
+            // A total since the start would need the laps between regions too.
+            if !group.columns.iter().any(|column| column.instant)
+                && let Some(laps) = set.laps()
+            {
+                later = Some((laps, first));
+                readers.push(Reader::Later(set));
+                continue;
+            }
             let inexact = group.source == Source::Broker || columns.options.multiplex;
             readers.push(match inexact && group.component == "perf_event" {
                 true => Reader::Laps(set),
                 false => Reader::Totals(set),
             });
         }
-        let width = 1 + columns.iter().count();
-        Ok(Self {
+        let probe = Self {
             readers,
             values: vec![0; width],
             doubts: Vec::with_capacity(width),
-        })
+        };
+        Ok((probe, later))
     }
 
     /// Brings `values` and `doubts` up to date. After a failure, only `doubts` is.
-    pub fn sample(&mut self) -> Result<()> {
+    /// The real time is `time`, or else that after the counters were read.
+    pub fn sample(&mut self, time: Option<i64>) -> Result<()> {
         self.doubts.clear();
         let mut first = 1;
         for reader in &mut self.readers {
@@ -67,6 +82,10 @@ impl Probe {
                     self.doubts
                         .extend(Doubt::of(&reading).map(|doubt| (first, Scope::Total, doubt)));
                     first += 1;
+                    continue;
+                }
+                Reader::Later(set) => {
+                    first += set.len();
                     continue;
                 }
                 Reader::Totals(set) => {
@@ -98,7 +117,7 @@ impl Probe {
             }
             first += set.len();
         }
-        self.values[0] = time::real_nsec();
+        self.values[0] = time.unwrap_or_else(time::real_nsec);
         Ok(())
     }
 }

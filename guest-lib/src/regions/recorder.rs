@@ -1,11 +1,15 @@
 //! One thread's open regions.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use super::backlog::{Backlog, Step};
 use super::columns::Columns;
 use super::doubt::Doubt;
 use super::log::Log;
 use super::probe::{Probe, Scope};
+use crate::broker::LapTimer;
+use crate::sys::fork::Generation;
+use crate::sys::lock::{lock, lock_soon};
 use crate::{Error, ErrorKind, Result};
 
 struct Open {
@@ -17,8 +21,7 @@ struct Open {
 impl Open {
     fn add(&mut self, index: usize, doubt: Doubt) {
         self.doubts.resize(self.doubts.len().max(index + 1), None);
-        let sum = &mut self.doubts[index];
-        *sum = Some(sum.map_or(doubt, |sum| sum.plus(doubt)));
+        doubt.add_to(&mut self.doubts[index]);
     }
 }
 
@@ -27,18 +30,17 @@ pub struct Recorder {
     /// For each index into a row, whether the result is the value and not its change.
     instant: Vec<bool>,
     probe: Option<Probe>,
+    /// If the probe leaves some columns to the log's backlog. It then gives the real time too.
+    timer: Option<LapTimer>,
+    generation: Generation,
     open: Vec<Open>,
     /// Only the writing of the report contends for it.
     log: Arc<Mutex<Log>>,
 }
 
-fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
-    log.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Takes a sample, and charges the doubts about the stretch before it to the regions around it.
-fn sample(probe: &mut Probe, open: &mut [Open]) -> Result<()> {
-    let outcome = probe.sample();
+fn sample(probe: &mut Probe, open: &mut [Open], time: Option<i64>) -> Result<()> {
+    let outcome = probe.sample(time);
     for &(index, scope, doubt) in &probe.doubts {
         if let Scope::Lap = scope {
             open.iter_mut().for_each(|region| region.add(index, doubt));
@@ -65,16 +67,34 @@ impl Recorder {
             columns,
             instant: [false].into_iter().chain(instant).collect(),
             probe: None,
+            timer: None,
+            generation: Generation::now(),
             open: Vec::new(),
             log,
         }
     }
 
+    /// Whether it is this process's own, and not one that a `fork` left behind.
+    pub fn is_current(&self) -> bool {
+        self.generation.is_current()
+    }
+
+    #[cold]
+    fn start(&mut self) -> Result<()> {
+        let (probe, later) = Probe::start(self.columns)?;
+        if let Some((laps, first)) = later {
+            self.timer = Some(laps.timer.clone());
+            lock(&self.log).backlog = Some(Backlog::new(laps, first, self.instant.len()));
+        }
+        self.probe = Some(probe);
+        Ok(())
+    }
+
     pub fn begin(&mut self, name: &str) -> Result<()> {
-        let probe = match &mut self.probe {
-            Some(probe) => probe,
-            none => none.insert(Probe::start(self.columns)?),
-        };
+        if self.probe.is_none() {
+            self.start()?;
+        }
+        let probe = self.probe.as_mut().ok_or_else(stopped)?;
         // All that may allocate comes before the sample, and so outside the region.
         let mut log = lock(&self.log);
         let id = log.push(
@@ -83,7 +103,7 @@ impl Recorder {
             self.instant.len(),
         );
         self.open.reserve(1);
-        sample(probe, &mut self.open)?;
+        sample(probe, &mut self.open, self.timer.as_ref().map(|_| 0))?;
 
         log.row(id, self.instant.len())
             .copy_from_slice(&probe.values);
@@ -97,52 +117,142 @@ impl Recorder {
             }
         }
         self.open.push(region);
+        if let Some(timer) = &self.timer {
+            log.step(Step::Begin(id));
+            let split = timer.split(self.open.len() > 1);
+            log.row(id, self.instant.len())[0] = split.began;
+            drop(log);
+            // A region that has only just begun should not wait for the broker, so this is for
+            // regions that nest ever deeper.
+            self.catch_up_if(split.due && self.open.len().is_multiple_of(16));
+        }
         Ok(())
     }
 
     pub fn read(&mut self, name: &str) -> Result<()> {
-        let probe = self.probe.as_mut().ok_or_else(stopped)?;
-        sample(probe, &mut self.open)?;
-        let mut log = lock(&self.log);
-        let id = innermost(&self.open, &log, name)?;
-        let mut row = log.row(id, self.instant.len()).to_vec();
-        settle(&mut row, &probe.values, &self.instant);
-        log.reads.push((id, row));
-        Ok(())
+        self.at_split(name, record_read)
     }
 
     /// If the counters cannot be read, the region is closed all the same, and left out.
     pub fn end(&mut self, name: &str) -> Result<()> {
-        let probe = self.probe.as_mut().ok_or_else(stopped)?;
-        let sampled = sample(probe, &mut self.open);
-        let mut log = lock(&self.log);
-        let id = innermost(&self.open, &log, name)?;
-        let mut region = self.open.remove(self.open.len() - 1);
-        sampled?;
+        self.at_split(name, record_end)
+    }
 
-        settle(
-            log.row(id, self.instant.len()),
-            &probe.values,
-            &self.instant,
+    /// Takes a sample, and has `record` book it for the innermost region, which must be `name`.
+    #[inline(always)]
+    fn at_split(
+        &mut self,
+        name: &str,
+        record: impl FnOnce(Sample, &mut Vec<Open>, &mut Log) -> Step,
+    ) -> Result<()> {
+        let split = self
+            .timer
+            .as_ref()
+            .map(|timer| timer.split(!self.open.is_empty()));
+        let probe = self.probe.as_mut().ok_or_else(stopped)?;
+        let sampled = sample(
+            probe,
+            &mut self.open,
+            split.as_ref().map(|split| split.ended),
         );
-        log.regions[id].ended = true;
-        for &(index, scope, doubt) in &probe.doubts {
-            if let Scope::Total = scope {
-                region.add(index, doubt);
+        let mut log = lock(&self.log);
+        let (step, outcome) = match innermost(&self.open, &log, name) {
+            Ok(id) => {
+                let sample = Sample {
+                    id,
+                    probe: sampled.is_ok().then_some(probe),
+                    instant: &self.instant,
+                };
+                (record(sample, &mut self.open, &mut log), sampled)
             }
+            Err(error) => (Step::Nothing, Err(error)),
+        };
+        log.step(step);
+        drop(log);
+        self.catch_up_if(split.is_some_and(|split| split.due));
+        outcome
+    }
+
+    /// Works off the backlog, between two marks so that no region counts the work.
+    #[inline(always)]
+    fn catch_up_if(&mut self, due: bool) {
+        if due && let Some(timer) = &self.timer {
+            timer.split(!self.open.is_empty());
+            let mut log = lock(&self.log);
+            log.step(Step::Nothing);
+            log.catch_up();
+            timer.resume();
         }
-        for (index, doubt) in region.doubts.into_iter().enumerate() {
-            let value = log.row(id, self.instant.len())[index];
-            log.qualities
-                .extend(doubt.map(|doubt| (id, index, doubt.around(value))));
-        }
-        Ok(())
     }
 
     pub fn stop(&mut self) -> bool {
         self.open.clear();
+        if self.timer.take().is_some()
+            && self.is_current()
+            && let Some(mut log) = lock_soon(&self.log)
+        {
+            log.catch_up();
+            log.backlog = None;
+        }
         self.probe.take().is_some()
     }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// The counters at a read or at the end of a region.
+struct Sample<'a> {
+    id: usize,
+    /// `None` if they could not be read.
+    probe: Option<&'a Probe>,
+    instant: &'a [bool],
+}
+
+fn record_read(sample: Sample, _: &mut Vec<Open>, log: &mut Log) -> Step {
+    let Sample {
+        id,
+        probe: Some(probe),
+        instant,
+    } = sample
+    else {
+        return Step::Nothing;
+    };
+    let mut row = log.row(id, instant.len()).to_vec();
+    settle(&mut row, &probe.values, instant);
+    log.reads.push((id, row));
+    Step::Read(log.reads.len() - 1)
+}
+
+#[inline(always)]
+fn record_end(sample: Sample, open: &mut Vec<Open>, log: &mut Log) -> Step {
+    let (
+        Some(mut region),
+        Sample {
+            id,
+            probe: Some(probe),
+            instant,
+        },
+    ) = (open.pop(), sample)
+    else {
+        return Step::End;
+    };
+    settle(log.row(id, instant.len()), &probe.values, instant);
+    log.regions[id].ended = true;
+    for &(index, scope, doubt) in &probe.doubts {
+        if let Scope::Total = scope {
+            region.add(index, doubt);
+        }
+    }
+    for (index, doubt) in region.doubts.into_iter().enumerate() {
+        let value = log.row(id, instant.len())[index];
+        log.qualities
+            .extend(doubt.map(|doubt| (id, index, doubt.around(value))));
+    }
+    Step::End
 }
 
 fn stopped() -> Error {

@@ -6,14 +6,14 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use serde_json::ser::{Formatter, PrettyFormatter};
 
 use super::columns::Columns;
 use super::log::Log;
 use crate::Quality;
+use crate::sys::lock::lock_soon;
 
 /// The version of what we add to PAPI's format.
 const FORMAT: u32 = 1;
@@ -106,12 +106,15 @@ pub fn write(
         json.object("event_definitions", |json| definitions(json, columns))?;
         json.object("threads", |json| {
             for (number, log) in logs.iter().enumerate() {
-                let Some(log) = lock_soon(log) else {
+                let Some(mut log) = lock_soon(log) else {
                     super::say(&format!(
                         "thread {number} was interrupted, and is not in the report"
                     ));
                     continue;
                 };
+                log.catch_up();
+                log.qualities
+                    .sort_unstable_by_key(|&(id, index, _)| (id, index));
                 left_open += log.regions.iter().filter(|region| !region.ended).count();
                 json.object(number, |json| {
                     json.object("regions", |json| {
@@ -125,18 +128,6 @@ pub fn write(
     })?;
     json.out.write_all(b"\n")?;
     Ok(left_open)
-}
-
-/// A signal handler may call `exit` while its own thread holds the log, so do not wait for ever.
-fn lock_soon(log: &Mutex<Log>) -> Option<MutexGuard<'_, Log>> {
-    (0..20_000).find_map(|_| match log.try_lock() {
-        Ok(log) => Some(log),
-        Err(TryLockError::Poisoned(log)) => Some(log.into_inner()),
-        Err(TryLockError::WouldBlock) => {
-            std::thread::sleep(Duration::from_micros(100));
-            None
-        }
-    })
 }
 
 fn definitions(json: &mut Json, columns: &Columns) -> io::Result<()> {

@@ -1,11 +1,13 @@
 //! Event sets: the events that are started, read and stopped together.
 
 mod formula;
+mod laps;
 mod own_cost;
 mod wiring;
 
 use std::{fmt, mem};
 
+pub(crate) use self::laps::Laps;
 pub use self::own_cost::{Call, OwnCost};
 pub(crate) use self::wiring::{Part, Wiring};
 use crate::local::Direct;
@@ -260,6 +262,11 @@ impl EventSet {
     /// The set is stopped even if they cannot be had.
     pub fn stop(&mut self, values: &mut [i64]) -> Result<()> {
         self.take(Call::Stop, values)
+    }
+
+    /// Counts a set that has just been started in laps, if its source has that way.
+    pub(crate) fn laps(&self) -> Option<Laps> {
+        self.wiring.laps()
     }
 
     /// Kept out of line, like `take`, so that its cost is the same for every caller.

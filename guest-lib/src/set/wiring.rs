@@ -5,6 +5,7 @@ use std::ops::Range;
 use vpapi_counters::catalog::{self, Event, Plan};
 use vpapi_protocol::limits::{MAX_EVENTS, MAX_NAME};
 
+use super::Laps;
 use super::formula::Formula;
 use crate::meter::{Meter, Then};
 use crate::{
@@ -159,6 +160,17 @@ impl Wiring {
             [(meter, _)] if one_to_one => Some(meter.as_ref()),
             _ => None,
         }
+    }
+
+    pub fn laps(&self) -> Option<Laps> {
+        let [(meter, _)] = &self.meters[..] else {
+            return None;
+        };
+        Some(Laps {
+            timer: meter.lap_timer()?,
+            counters: self.counts.len(),
+            formulas: self.formulas.clone(),
+        })
     }
 
     /// Starts every meter, or none.

@@ -20,12 +20,7 @@ impl Generation {
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
-        // No lock here: a child would inherit it. Two racing handlers do no harm.
-        if !WATCHING.load(Ordering::Acquire) {
-            // SAFETY: the handler only touches an atomic, and libc forgets it if we are unloaded.
-            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-            WATCHING.store(true, Ordering::Release);
-        }
+        call_in_child(&WATCHING, in_child);
         Self(FORKS.load(Ordering::Relaxed))
     }
 
@@ -33,6 +28,17 @@ impl Generation {
     #[inline(always)]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// Has the child of each `fork` call `handler`, unless `arranged` says that it will already.
+/// The handler must be safe in a signal handler, and safe to run twice.
+pub fn call_in_child(arranged: &AtomicBool, handler: extern "C" fn()) {
+    // No lock here: a child would inherit it.
+    if !arranged.load(Ordering::Acquire) {
+        // SAFETY: the handler takes no arguments, and libc forgets it if we are unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+        arranged.store(true, Ordering::Release);
     }
 }
 

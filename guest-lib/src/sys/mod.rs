@@ -2,5 +2,6 @@
 #![allow(unsafe_code)]
 
 pub mod fork;
+pub mod lock;
 pub mod mark;
 pub mod thread;

@@ -13,20 +13,23 @@
 
 mod ledger;
 mod look;
+mod pace;
 mod thread_clock;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::sync::atomic::AtomicBool;
 
 use vpapi_counters::clock;
 
+use self::pace::Pace;
 use self::thread_clock::ThreadClock;
 use crate::meter::signed;
+use crate::sys::{fork, thread};
 use crate::{Bounds, Error, ErrorKind, Reading, Result, Source, local};
 
 thread_local! {
     static CLOCK: RefCell<Option<ThreadClock>> = const { RefCell::new(None) };
-    /// The latest virtual time, for a signal handler that interrupts the clock.
-    static LATEST: Cell<u64> = const { Cell::new(0) };
+    static PACE: Pace = const { Pace::new() };
 }
 
 /// Time as a clock on the wall shows it pass. It never steps.
@@ -38,11 +41,20 @@ pub fn real_nsec() -> i64 {
 /// How long the calling thread has really run, without steal. It never runs backwards.
 #[inline]
 pub fn virtual_nsec() -> i64 {
+    let now = thread::cpu_nsec();
+    let paced = PACE.with(|pace| pace.advance(now));
+    paced.unwrap_or_else(|| unpaced(now)).cast_signed()
+}
+
+#[cold]
+fn unpaced(now: u64) -> u64 {
+    watch_forks();
     if !local::is_virtual() {
-        return clock::thread().cast_signed();
+        PACE.with(|pace| pace.restart(now, now));
+        return now;
     }
-    with_clock(false, |_| ());
-    LATEST.get().cast_signed()
+    with_clock(Some(now), |_, _| ());
+    PACE.with(Pace::latest)
 }
 
 /// [`virtual_nsec`] with its source and quality.
@@ -50,8 +62,9 @@ pub fn virtual_time() -> Reading {
     if !local::is_virtual() {
         return Reading::exact(virtual_nsec(), Source::Kernel);
     }
-    with_clock(false, ThreadClock::ran).unwrap_or_else(|| {
-        let mut stale = Reading::exact(signed(LATEST.get()), Source::Kernel);
+    virtual_nsec();
+    with_clock(None, ThreadClock::ran).unwrap_or_else(|| {
+        let mut stale = Reading::exact(signed(PACE.with(Pace::latest)), Source::Kernel);
         stale.quality.bounds = Some(Bounds { low: 0, high: None });
         stale
     })
@@ -63,21 +76,35 @@ pub fn stolen_time() -> Result<Reading> {
         return Ok(Reading::exact(0, Source::Kernel));
     }
     let cause = "steal is not known: this guest has no steal clock, and no broker answers";
-    with_clock(true, ThreadClock::stolen)
+    with_clock(Some(thread::cpu_nsec()), |clock, _| clock.stolen())
         .flatten()
         .ok_or(Error::new(ErrorKind::Unavailable, cause))
 }
 
-/// Brings the thread's clock up to date and asks it, unless this call interrupts another.
-#[inline]
-fn with_clock<T>(fresh: bool, ask: impl FnOnce(&ThreadClock) -> T) -> Option<T> {
+/// Asks the thread's clock, after a look at the time `look`, unless this call interrupts another.
+fn with_clock<T>(look: Option<u64>, ask: impl FnOnce(&ThreadClock, &Pace) -> T) -> Option<T> {
     CLOCK.with(|clock| {
         let mut slot = clock.try_borrow_mut().ok()?;
-        let clock = match &mut *slot {
-            Some(clock) if clock.is_current() => clock,
-            slot => slot.insert(ThreadClock::new()),
-        };
-        LATEST.set(clock.advance(fresh));
-        Some(ask(clock))
+        PACE.with(|pace| {
+            let clock = match &mut *slot {
+                Some(clock) if clock.is_current() => {
+                    look.into_iter().for_each(|now| clock.look(now, pace));
+                    clock
+                }
+                slot => {
+                    watch_forks();
+                    slot.insert(ThreadClock::new(pace))
+                }
+            };
+            Some(ask(clock, pace))
+        })
     })
+}
+
+fn watch_forks() {
+    static ARRANGED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn forget_pace() {
+        PACE.with(Pace::forget);
+    }
+    fork::call_in_child(&ARRANGED, forget_pace);
 }

@@ -1,4 +1,4 @@
-//! A guest thread's clock without steal, and when it is worth looking at steal again.
+//! A guest thread's clock without steal, from one look at steal to the next.
 
 use std::sync::OnceLock;
 
@@ -6,15 +6,11 @@ use vpapi_counters::{clock, machine::Machine};
 
 use super::ledger::{Fuzzy, Ledger, Stretch};
 use super::look::Look;
+use super::pace::Pace;
 use crate::meter::signed;
 use crate::sys::{fork::Generation, thread};
 use crate::{Bounds, Gap, Reading, Source};
 
-/// Steal shows as a jump in the thread's clock. A smaller one between two calls is not worth
-/// a look, and goes into the bounds until the next.
-const JUMP_NS: u64 = 250_000;
-/// However often the clock is read, steal is looked at after this much CPU time.
-const STALE_NS: u64 = 10_000_000;
 /// A stretch is booked for good once it is this many times its source's grain. Shorter ones
 /// would lose the steal that a coarse source reports late.
 const GRAINS: u64 = 50;
@@ -29,10 +25,6 @@ pub(super) struct ThreadClock {
     current: Ledger,
     source: Source,
     gap: Option<Gap>,
-    /// The thread's own clock after the latest look, and at the latest call.
-    looked: u64,
-    called: u64,
-    latest: u64,
 }
 
 /// The look that the open stretch began with.
@@ -66,7 +58,7 @@ impl Anchor {
 }
 
 impl ThreadClock {
-    pub fn new() -> Self {
+    pub fn new(pace: &Pace) -> Self {
         static ACCOUNTING: OnceLock<Ledger> = OnceLock::new();
         let mut booked = *ACCOUNTING.get_or_init(|| Ledger {
             accounting: Machine::this().steal_accounting(),
@@ -76,6 +68,7 @@ impl ThreadClock {
         Look::take([thread::cpu(); 2]);
         let anchor = Anchor::take(None);
         booked.ran.value = anchor.cpu_ns;
+        pace.restart(anchor.cpu_ns, anchor.cpu_ns);
         Self {
             generation: Generation::now(),
             anchor,
@@ -83,9 +76,6 @@ impl ThreadClock {
             current: booked,
             source: anchor.look.map_or(Source::Kernel, |look| look.source),
             gap: anchor.look.is_none().then_some(Gap::NoStealClock),
-            looked: anchor.cpu_ns,
-            called: anchor.cpu_ns,
-            latest: 0,
         }
     }
 
@@ -93,23 +83,8 @@ impl ThreadClock {
         self.generation.is_current()
     }
 
-    /// The virtual time. It looks at steal if that can matter, or if `fresh` says so.
-    #[inline]
-    pub fn advance(&mut self, fresh: bool) -> u64 {
-        let now = clock::thread();
-        if fresh || now - self.called >= JUMP_NS || now - self.looked >= STALE_NS {
-            self.look(now);
-        } else {
-            self.called = now;
-        }
-        self.latest = self
-            .latest
-            .max(self.current.ran.value + (self.called - self.looked));
-        self.latest
-    }
-
-    #[cold]
-    fn look(&mut self, now: u64) {
+    /// Looks at steal, when the thread's clock says `now`.
+    pub fn look(&mut self, now: u64, pace: &Pace) {
         let switches = thread::usage().switches;
         let (old, new) = (self.anchor, Anchor::take(Some(self.anchor.cpu)));
         let (wall_ns, cpu_ns) = (new.wall_ns - old.wall_ns, now.saturating_sub(old.cpu_ns));
@@ -153,14 +128,14 @@ impl ThreadClock {
             self.anchor.switches += new.switches - switches;
         }
         self.source = new.look.map_or(Source::Kernel, |look| look.source);
-        (self.looked, self.called) = (new.cpu_ns, new.cpu_ns);
+        pace.restart(new.cpu_ns, self.current.ran.value);
     }
 
-    /// The virtual time as of the latest [`advance`](Self::advance).
-    pub fn ran(&self) -> Reading {
-        let (ran, stale) = (self.current.ran, self.called - self.looked);
-        let high = (ran.value + ran.above + stale).max(self.latest);
-        self.reading(ran.value - ran.below, self.latest, high)
+    /// The virtual time as of the latest call.
+    pub fn ran(&self, pace: &Pace) -> Reading {
+        let ran = self.current.ran;
+        let high = (ran.value + ran.above + pace.stale()).max(pace.latest());
+        self.reading(ran.value - ran.below, pace.latest(), high)
     }
 
     /// The stolen time as of the latest look, unless steal has never been seen.

@@ -85,6 +85,8 @@ struct Share<'a> {
 #[derive(Default)]
 pub struct Attribution<'a> {
     shares: Vec<Share<'a>>,
+    /// Shares that have been cleared. They count towards the limit on work.
+    cleared: usize,
 }
 
 /// The spans cover the timelines many times over, as no real thread's do.
@@ -100,7 +102,7 @@ impl<'a> Attribution<'a> {
         to: Moment,
         vcpus: usize,
     ) -> Result<(), TooMuchWork> {
-        if self.shares.len() > 2 * CAPACITY * vcpus {
+        if self.cleared + self.shares.len() > 2 * CAPACITY * vcpus {
             return Err(TooMuchWork);
         }
         let runs = timeline
@@ -136,6 +138,12 @@ impl<'a> Attribution<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Forgets the spans.
+    pub fn clear(&mut self) {
+        self.cleared += self.shares.len();
+        self.shares.clear();
     }
 
     /// What `counter` counted in the spans.

@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use vpapi_counters::catalog::{self, NativeInfo};
 use vpapi_counters::clock;
+use vpapi_protocol::limits::MAX_LAP_TALLIES;
 use vpapi_protocol::{
     Check, CodecError, EventPage, FigureList, Figures, FiguresSelected, Frame, Layout, ListEvents,
     ListFigures, MAX_FRAME, Message, NativeEvent, Nudge, Open, Opened, Ping, Pong, ReadFigures,
-    Refusal, RefusalKind, Resolve, SelectFigures, StartSampling, TakeSamples, Times,
+    Refusal, RefusalKind, Resolve, ResolveLaps, SelectFigures, StartSampling, TakeSamples, Times,
 };
 
 use super::lane::Arrival;
@@ -39,6 +40,10 @@ pub fn failed() -> Refusal {
     )
 }
 
+fn closed() -> Refusal {
+    Refusal::new(RefusalKind::BadRequest, "the session has no counters open")
+}
+
 impl Session {
     pub fn new(tenant: Arc<Tenant>, privileged: bool) -> Self {
         Self {
@@ -61,6 +66,7 @@ impl Session {
             Nudge::TAG => return Ok(()),
             Ping::TAG => output.put(&Pong),
             Resolve::TAG => self.resolve(frame, arrived, output).await,
+            ResolveLaps::TAG => self.resolve_laps(frame, arrived, output).await,
             Check::TAG => output.put(&self.check(frame).await?),
             Open::TAG => output.put(&self.open(frame).await?),
             Times::TAG => {
@@ -112,7 +118,7 @@ impl Session {
                 format!("this agent does not know message {tag:#06x}"),
             )),
         };
-        if [Resolve::TAG, Open::TAG].contains(&frame.tag) {
+        if [Resolve::TAG, ResolveLaps::TAG, Open::TAG].contains(&frame.tag) {
             self.replied = clock::raw();
         }
         answered
@@ -164,7 +170,6 @@ impl Session {
         arrived: u64,
         output: &mut Output,
     ) -> Result<(), Refusal> {
-        let closed = || Refusal::new(RefusalKind::BadRequest, "the session has no counters open");
         let ticket = self.ticket.ok_or_else(closed)?;
         let mut vm = self.tenant.vm.lock().await;
         let request: Resolve = frame.decode().map_err(bad_request)?;
@@ -183,6 +188,30 @@ impl Session {
             vm.close(ticket);
         }
         output.put(&resolved)
+    }
+
+    async fn resolve_laps(
+        &mut self,
+        frame: Frame<'_>,
+        arrived: u64,
+        output: &mut Output,
+    ) -> Result<(), Refusal> {
+        let ticket = self.ticket.ok_or_else(closed)?;
+        let mut vm = self.tenant.vm.lock().await;
+        let request: ResolveLaps = frame.decode().map_err(bad_request)?;
+        let arrival = Arrival {
+            replied: self.replied,
+            arrived,
+        };
+        let wanted = request.laps.iter().filter(|lap| lap.spans > 0).count();
+        if wanted * vm.counters(ticket) > MAX_LAP_TALLIES {
+            let cause = format!("an answer holds at most {MAX_LAP_TALLIES} tallies");
+            return Err(Refusal::new(RefusalKind::Limit, cause));
+        }
+        output.put(
+            &vm.resolve_laps(ticket, &request, arrival)
+                .ok_or_else(closed)?,
+        )
     }
 
     /// Gives back what the session holds.

@@ -35,8 +35,8 @@ impl Run {
     }
 
     fn cell_mut(&mut self, slot: usize) -> &mut Cell {
-        if self.cells.len() <= slot {
-            self.cells.resize(slot + 1, Cell::default());
+        while self.cells.len() <= slot {
+            self.cells.push(Cell::default());
         }
         &mut self.cells[slot]
     }
@@ -112,7 +112,10 @@ impl Timeline {
 
     /// Adds what `slot` counted in the run that was entered at `entered`.
     pub fn credit(&mut self, entered: u64, slot: usize, count: u64) {
-        let index = self.first_ending_after(entered);
+        let index = match self.runs.back() {
+            Some(last) if last.start == entered => self.runs.len() - 1,
+            _ => self.first_ending_after(entered),
+        };
         if let Some(run) = self.runs.get_mut(index) {
             let whole = (!run.is_merged()).then_some(run.guest_ns);
             let cell = run.cell_mut(slot);
@@ -146,23 +149,22 @@ impl Timeline {
 
     /// Merges the older half's runs in pairs. The exits at the sorted `pins` stay, if there is room.
     pub fn compact(&mut self, pins: &[u64]) {
-        let mut newer = self
-            .runs
-            .split_off(self.runs.len() - (CAPACITY / 2).min(self.runs.len()));
+        let older = self.runs.len().saturating_sub(CAPACITY / 2);
         let pins = if pins.len() > CAPACITY / 8 { &[] } else { pins };
-        let mut merged = VecDeque::with_capacity(CAPACITY);
-        let mut older = self.runs.drain(..);
-        while let Some(mut run) = older.next() {
-            if pins.binary_search(&run.end).is_err()
-                && let Some(next) = older.next()
-            {
-                run.absorb(&next);
+        let (mut pins, runs) = (pins.iter().peekable(), self.runs.make_contiguous());
+        let (mut kept, mut next) = (0, 0);
+        while next < older {
+            runs.swap(kept, next);
+            (kept, next) = (kept + 1, next + 1);
+            let (done, rest) = runs.split_at_mut(next);
+            let run = &mut done[kept - 1];
+            while pins.next_if(|&&pin| pin < run.end).is_some() {}
+            if next < older && pins.peek() != Some(&&run.end) {
+                run.absorb(&rest[0]);
+                next += 1;
             }
-            merged.push_back(run);
         }
-        drop(older);
-        merged.append(&mut newer);
-        self.runs = merged;
+        self.runs.drain(kept..older);
     }
 
     /// For how long the present will stay in full detail, at the recent rate of exits.

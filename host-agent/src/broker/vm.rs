@@ -7,7 +7,8 @@ use std::sync::Arc;
 use vpapi_counters::{catalog::Plan, clock};
 use vpapi_protocol::limits::{MARK_LANES, MARK_STRIDE, MARK_TAGS};
 use vpapi_protocol::{
-    CpuSet, OpenedHead, Refusal, RefusalKind, Resolve, Resolved, Times, VcpuTime, VmTimes,
+    CpuSet, LapsResolved, OpenedHead, Refusal, RefusalKind, Resolve, ResolveLaps, Resolved, Span,
+    Times, VcpuTime, VmTimes,
 };
 
 use super::attribution::Counter;
@@ -148,6 +149,14 @@ impl Vm {
         Some((self.cpus.get(cpu, self.bank.vcpus()), &mut lane.clock))
     }
 
+    /// How many counters a session has.
+    pub fn counters(&self, ticket: Ticket) -> usize {
+        self.lanes
+            .0
+            .get(&ticket.address)
+            .map_or(0, |lane| lane.counters.len())
+    }
+
     /// Empties every ring.
     pub fn drain(&mut self) {
         for probe in &mut self.bank.probes {
@@ -166,22 +175,10 @@ impl Vm {
         let marks_found = lane.align(request, arrival, &self.bank, &mut self.cpus);
         self.marks_exit |= marks_found > 0;
 
-        for index in 0..self.bank.probes.len() {
-            let vcpu = Some(self.bank.probes[index].vcpu);
-            let last = request
-                .spans
-                .iter()
-                .rfind(|span| self.cpus.get(span.cpu, self.bank.vcpus()) == vcpu);
-            if let Some(span) = last {
-                let horizon = self
-                    .lanes
-                    .0
-                    .get(&ticket.address)?
-                    .horizon(span)
-                    .min(arrival.arrived);
-                self.bank.probes[index].settle(horizon, &mut self.lanes, &mut self.drained);
-            }
-        }
+        self.settle(&request.spans, |lanes, span| {
+            let lane = lanes.0.get(&ticket.address);
+            lane.map_or(0, |lane| lane.horizon(span).min(arrival.arrived))
+        });
 
         let mut resolved = self
             .lanes
@@ -198,6 +195,35 @@ impl Vm {
         resolved.marks_found = marks_found;
         resolved.detail_ms = u32::try_from(detail_ns / 1_000_000).unwrap_or(u32::MAX);
         Some(resolved)
+    }
+
+    pub fn resolve_laps(
+        &mut self,
+        ticket: Ticket,
+        request: &ResolveLaps,
+        arrival: Arrival,
+    ) -> Option<LapsResolved> {
+        self.drain();
+        let lane = self.lanes.0.get_mut(&ticket.address)?;
+        let placed = lane.place_laps(request, arrival, &self.bank, &mut self.cpus);
+        let horizon = placed.last().map_or(0, |last| last.moment().high);
+        self.settle(&request.spans, |_, _| horizon.min(arrival.arrived));
+        let lane = self.lanes.0.get_mut(&ticket.address)?;
+        Some(lane.resolve_laps(request, &placed, &self.bank, &self.cpus))
+    }
+
+    /// Completes the timeline of each vCPU up to the `horizon` of the last span on it.
+    fn settle(&mut self, spans: &[Span], horizon: impl Fn(&Lanes, &Span) -> u64) {
+        for index in 0..self.bank.probes.len() {
+            let vcpu = Some(self.bank.probes[index].vcpu);
+            let last = spans
+                .iter()
+                .rfind(|span| self.cpus.get(span.cpu, self.bank.vcpus()) == vcpu);
+            if let Some(span) = last {
+                let horizon = horizon(&self.lanes, span);
+                self.bank.probes[index].settle(horizon, &mut self.lanes, &mut self.drained);
+            }
+        }
     }
 
     pub fn times(&self, request: &Times, guest: &dyn Guest) -> std::io::Result<VmTimes> {

@@ -136,7 +136,7 @@ fn a_user_who_may_not_use_perf_gets_an_exact_count_or_a_marked_estimate() -> Res
 
     // Even an idle guest's kernel threads take the CPU now and then.
     let idle = (0..5)
-        .map(|_| run("count -n 10000000"))
+        .map(|_| run("count -n 10000000 -q"))
         .collect::<Result<Vec<_>>>()?;
     assert!(
         idle.iter().filter(|reading| reading.is_exact()).count() >= 3,

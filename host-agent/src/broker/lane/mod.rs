@@ -1,9 +1,11 @@
 //! One session's side of a VM's timelines: its marks, its clock and its sums. No IO.
 
+mod laps;
+
 use std::collections::BTreeMap;
 
 use arrayvec::ArrayVec;
-use vpapi_protocol::limits::{MARK_TAGS, MAX_CPUS};
+use vpapi_protocol::limits::{MARK_TAGS, MAX_CPUS, MAX_LAPS};
 use vpapi_protocol::{Edge, Mark, Resolve, Resolved, Span, trouble};
 
 use super::attribution::{self, Attribution, Counter};
@@ -62,7 +64,7 @@ pub struct Lane {
     /// The guest's time before its latest mark.
     latest_mark: u64,
     /// Since the previous request.
-    hits: ArrayVec<Hit, { 2 * MARK_TAGS as usize }>,
+    hits: Vec<Hit>,
     /// Where the latest mark with each tag was.
     marks: [Option<Moment>; MARK_TAGS as usize],
     /// Where each vCPU's ongoing span was cut.
@@ -88,7 +90,9 @@ impl Lane {
     }
 
     pub fn hit(&mut self, hit: Hit) {
-        let _ = self.hits.try_push(hit);
+        if self.hits.len() <= MAX_LAPS {
+            self.hits.push(hit);
+        }
     }
 
     /// The exits that later requests may name.
@@ -110,7 +114,7 @@ impl Lane {
     ) -> u8 {
         self.clock
             .host_then_guest(arrival.replied, request.received);
-        let hits = self.hits.take();
+        let mut hits = std::mem::take(&mut self.hits);
         let mut lost = ArrayVec::<&Mark, { MARK_TAGS as usize }>::new();
         let mut found = 0;
         for mark in request.marks.iter().filter(|mark| mark.tag < MARK_TAGS) {
@@ -122,13 +126,7 @@ impl Lane {
                 lost.push(mark);
                 continue;
             };
-            self.clock.guest_then_host(mark.before, hit.time);
-            self.clock.host_then_guest(
-                timelines
-                    .timeline(hit.vcpu)
-                    .map_or(hit.time, |timeline| resumed(timeline, hit.time)),
-                mark.after,
-            );
+            self.align_by(mark, hit, timelines);
             self.marks[usize::from(mark.tag)] = Some(Moment::exactly(hit.time));
             mark.cpu
                 .into_iter()
@@ -139,7 +137,16 @@ impl Lane {
         for mark in lost {
             self.marks[usize::from(mark.tag)] = Some(self.place_by_time(mark, timelines, cpus));
         }
+        hits.clear();
+        self.hits = hits;
         found
+    }
+
+    fn align_by(&mut self, mark: &Mark, hit: &Hit, timelines: &impl Timelines) {
+        let timeline = timelines.timeline(hit.vcpu);
+        let resumed = timeline.map_or(hit.time, |timeline| resumed(timeline, hit.time));
+        self.clock.guest_then_host(mark.before, hit.time);
+        self.clock.host_then_guest(resumed, mark.after);
     }
 
     /// Places a mark whose exit has no address to know it by.
@@ -192,7 +199,28 @@ impl Lane {
             resolved.trouble |= trouble::CLOCK_STEPPED;
         }
         let mut attribution = Attribution::default();
-        for span in &request.spans {
+        resolved.trouble |= self.gather(&request.spans, timelines, cpus, &mut attribution);
+        resolved.tallies.extend(
+            self.counters
+                .iter_mut()
+                .map(|counter| attribution.tally(counter)),
+        );
+        if request.complete {
+            self.clock.forget_before(self.latest_mark.min(request.sent));
+        }
+        resolved
+    }
+
+    /// Adds `spans` to `attribution`, and returns the bits of their trouble.
+    fn gather<'a>(
+        &mut self,
+        spans: &[Span],
+        timelines: &'a impl Timelines,
+        cpus: &CpuMap,
+        attribution: &mut Attribution<'a>,
+    ) -> u32 {
+        let mut bits = 0;
+        for span in spans {
             let added = cpus.get(span.cpu, timelines.vcpus()).and_then(|vcpu| {
                 let timeline = timelines.timeline(vcpu)?;
                 let (from, to) = self.place(span, vcpu, timeline)?;
@@ -203,18 +231,10 @@ impl Lane {
                 (from.at >= timeline.since() && !unfinished).then_some(())
             });
             if added.is_none() {
-                resolved.trouble |= trouble::UNPLACED;
+                bits |= trouble::UNPLACED;
             }
         }
-        resolved.tallies.extend(
-            self.counters
-                .iter_mut()
-                .map(|counter| attribution.tally(counter)),
-        );
-        if request.complete {
-            self.clock.forget_before(self.latest_mark.min(request.sent));
-        }
-        resolved
+        bits
     }
 
     fn place(&mut self, span: &Span, vcpu: Vcpu, timeline: &Timeline) -> Option<(Moment, Moment)> {

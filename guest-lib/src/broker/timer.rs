@@ -1,0 +1,65 @@
+//! Counts in laps: each ends with a mark, and many share one round trip.
+
+use std::sync::{Arc, Mutex};
+
+use super::follower::Follower;
+use super::laps::Batch;
+use crate::Reading;
+use crate::meter::signed;
+use crate::sys::lock::{lock, lock_soon};
+
+/// Takes the place of reading a brokered meter that counts its own thread.
+#[derive(Clone)]
+pub struct LapTimer(Arc<Mutex<Follower>>);
+
+/// A mark between two laps.
+pub(crate) struct Split {
+    /// When the one lap ended, and when the next began.
+    pub ended: i64,
+    pub began: i64,
+    /// It is time for [`LapTimer::catch_up`].
+    pub due: bool,
+}
+
+impl LapTimer {
+    pub(super) fn new(shared: &Arc<Mutex<Follower>>) -> Option<Self> {
+        let mut follower = lock(shared);
+        follower.is_own_read().then(|| {
+            let batch = Batch::new(follower.books.account.len(), follower.options.multiplex);
+            follower.books.batch = Some(batch);
+            Self(Arc::clone(shared))
+        })
+    }
+
+    /// Ends a lap. Only the measured thread may call this.
+    #[inline]
+    pub(crate) fn split(&self, wanted: bool) -> Split {
+        let mut follower = lock(&self.0);
+        let (ended, began) = follower.lap(wanted);
+        Split {
+            ended: signed(ended),
+            began: signed(began),
+            due: follower.books.batch.as_ref().is_some_and(Batch::is_due),
+        }
+    }
+
+    /// Has the laps that have ended counted, and adds each wanted one's counters to `counts`.
+    pub(crate) fn catch_up(&self, counts: &mut Vec<Reading>) {
+        if let Some(mut follower) = lock_soon(&self.0) {
+            follower.books.flush(true);
+            if let Some(batch) = &mut follower.books.batch {
+                counts.extend(batch.done.drain(..));
+            }
+        }
+    }
+
+    /// Leaves all since the latest split out of the current lap. For the measured thread, just
+    /// after [`catch_up`](Self::catch_up).
+    pub(crate) fn resume(&self) {
+        let mut follower = lock(&self.0);
+        if follower.recover().is_ok() {
+            follower.books.account.clear();
+        }
+        follower.resume();
+    }
+}

@@ -1,0 +1,42 @@
+//! Many stretches between marks, counted in one round trip.
+
+use arrayvec::ArrayVec;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::tag;
+use crate::limits::{MAX_LAPS, MAX_SPANS};
+use crate::{Mark, Span, Tally};
+
+/// A mark, and the stretch that it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lap {
+    /// From this lap on, it is the latest mark with its tag.
+    pub mark: Mark,
+    /// How many of the request's spans are the lap's. With none, it gets no tallies.
+    pub spans: u16,
+}
+
+/// Asks what was counted in each of some laps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResolveLaps {
+    /// When the guest had the previous reply.
+    pub received: u64,
+    /// When the guest began to send this.
+    pub sent: u64,
+    /// One for each mark made since the previous request, oldest first.
+    pub laps: ArrayVec<Lap, MAX_LAPS>,
+    /// Those of the first lap, then those of the next.
+    pub spans: ArrayVec<Span, MAX_SPANS>,
+    /// No later request will name a time before this request's last mark.
+    pub complete: bool,
+}
+
+/// The answer to [`ResolveLaps`], for each lap that has spans.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LapsResolved {
+    /// Each lap's bits from [`trouble`](crate::trouble).
+    pub troubles: Vec<u32>,
+    /// Each lap's tallies, one for each of the layout's counters.
+    pub tallies: Vec<Tally>,
+}
+tag!(ResolveLaps = 32 => LapsResolved);
