@@ -92,7 +92,7 @@ tag!(Open = 4 => Opened);
 pub struct Mark {
     /// Which of the lane's instructions it was, and the name that edges know it by.
     pub tag: u8,
-    /// It was a [`Nudge`], not an instruction.
+    /// It was not a mark instruction, but another cause of an exit, such as a [`Nudge`].
     pub nudged: bool,
     /// The guest CPU, if it was the same before and after.
     pub cpu: Option<u32>,

@@ -1,7 +1,7 @@
 //! What the end-to-end tests, the demo and the benchmarks share.
 
-mod exceptions;
 mod comparing;
+mod exceptions;
 mod local_agent;
 mod measured;
 mod native;
@@ -12,8 +12,8 @@ mod skip;
 mod stage;
 mod tables;
 
-pub use exceptions::Exceptions;
 pub use comparing::{Records, Work, explain_a_slow_vm, vpapi};
+pub use exceptions::Exceptions;
 pub use measured::Measured;
 pub use places::{Place, Places, command};
 pub mod upstream;

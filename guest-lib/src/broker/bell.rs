@@ -4,6 +4,8 @@
 //! then only be shared out by time. But when a perf ring passes its watermark, the kernel sends
 //! itself an interrupt to wake the readers, and sending it is an exit unless the CPU delivers
 //! it by itself. So a second ring, which nobody reads, has a watermark of one byte.
+//!
+//! Where the mark instruction does not exit, a ring for the thread's renamings serves as a mark.
 
 use std::os::fd::AsRawFd;
 
@@ -26,7 +28,7 @@ pub(super) struct Bell {
 }
 
 impl Bell {
-    /// A silent bell for the switches that `builder` records. Without one, bounds are wider.
+    /// A bell for whatever `builder` records.
     pub fn new(mut builder: Builder<'_>) -> Option<Self> {
         let event = builder.wakeup_watermark(1).build().ok()?;
         let ring = MmapOptions::new()

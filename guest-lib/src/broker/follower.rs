@@ -19,6 +19,13 @@ use super::watch::Watch;
 use crate::sys::thread;
 use crate::{Gap, Options, Result, Target};
 
+/// Which of the laps around a mark is spared the library's work on context switches.
+#[derive(Clone, Copy)]
+pub(crate) enum Spare {
+    Last,
+    Next,
+}
+
 pub(super) struct Follower {
     pub books: Books,
     pub options: Options,
@@ -74,7 +81,7 @@ impl Follower {
             owner: 0,
             running: false,
             blind: None,
-            spans: Vec::new(),
+            spans: Vec::with_capacity(8),
         }
     }
 
@@ -134,7 +141,14 @@ impl Follower {
     /// Ends the measured thread's lap with a mark, and begins the next. Returns the times at
     /// which the one ended and the other began.
     #[inline]
-    pub fn lap(&mut self, wanted: bool) -> (u64, u64) {
+    pub fn lap(&mut self, wanted: bool, spare: Spare) -> (u64, u64) {
+        self.spans.clear();
+        let mut lost = false;
+        if let (Spare::Next, Some(watch)) = (spare, self.watches.first_mut()) {
+            lost = watch
+                .take(u64::MAX, |span| self.spans.extend(wanted.then_some(span)))
+                .lost;
+        }
         let switches = self.blind.map(|_| thread::usage().switches);
         let mark = self.books.session.stamp(Purpose::Edge);
         let kind = if wanted {
@@ -143,11 +157,10 @@ impl Follower {
             Kind::Unwanted
         };
         let spans = &mut self.spans;
-        spans.clear();
-        let lost = spans_until(mark, self.watches.first_mut(), self.blind, |span| {
+        lost |= spans_until(mark, self.watches.first_mut(), self.blind, |span| {
             spans.extend(wanted.then_some(span));
         });
-        let mut waited = self.books.lap(mark, spans, kind, lost);
+        let mut waited = self.books.lap(mark, spans, kind, lost && wanted);
         if let Some(switches) = switches {
             self.blind = Blind::unless_switched(switches).zip(Some(mark));
             waited |= self.blind.is_none();

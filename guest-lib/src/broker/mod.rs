@@ -22,6 +22,7 @@ use vpapi_protocol::{
 };
 
 pub(crate) use self::feed::Feed;
+pub(crate) use self::follower::Spare;
 pub(crate) use self::link::Link;
 use self::meter::BrokerMeter;
 use self::session::Session;

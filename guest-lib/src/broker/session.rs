@@ -38,6 +38,8 @@ pub(super) struct Session {
     known_cpus: CpuSet,
     /// Whether mark instructions exit here, once that is known.
     marks_exit: Option<bool>,
+    /// If they do not: whether the measured thread exits when it knocks.
+    pub knocks: bool,
     turns: [u8; 2],
 }
 
@@ -69,6 +71,7 @@ impl Session {
                 .ok()
                 .filter(|config| !config.marks)
                 .map(|_| false),
+            knocks: false,
             turns: [0; 2],
         }
     }
@@ -82,6 +85,11 @@ impl Session {
         let closed = Error::new(ErrorKind::Broker, "the session with the broker is closed");
         let link = self.link.as_mut().ok_or(closed)?;
         link.call_explained(request, &mut self.buffer)
+    }
+
+    /// Whether mark instructions are known to exit here.
+    pub fn marks_exit(&self) -> bool {
+        self.marks_exit == Some(true)
     }
 
     /// Has the agent start the counters. `explained` lets a failure allocate its cause.
@@ -159,6 +167,7 @@ impl Session {
         );
         let (cpu, before) = (thread::cpu(), clock::raw());
         match &mut self.link {
+            Some(_) if nudged && self.knocks && matches!(purpose, Purpose::Edge) => thread::knock(),
             // A failure shows at the next request.
             Some(link) if nudged => drop(link.send(&Nudge, &mut self.buffer)),
             Some(_) => mark::exit(self.lane, tag),
@@ -245,12 +254,10 @@ impl Session {
         (request.received, request.sent) = (self.received, clock::raw());
         let resolved = call(&mut self.link, request, &mut self.buffer);
         self.received = clock::raw();
-        self.was_quick = false;
         let resolved = resolved?;
         if resolved.troubles.iter().any(|&bits| bits != 0) {
             self.known_cpus = CpuSet::default();
         }
-        // Without mark instructions, the next laps need a tight alignment before them too.
         self.align()?;
         Ok(resolved)
     }

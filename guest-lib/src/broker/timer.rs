@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::follower::Follower;
+use super::follower::{Follower, Spare};
 use super::laps::Batch;
 use crate::Reading;
 use crate::meter::signed;
@@ -22,20 +22,26 @@ pub(crate) struct Split {
 }
 
 impl LapTimer {
+    /// `None` unless the thread has a way to exit by itself.
     pub(super) fn new(shared: &Arc<Mutex<Follower>>) -> Option<Self> {
         let mut follower = lock(shared);
-        follower.is_own_read().then(|| {
-            let batch = Batch::new(follower.books.account.len(), follower.options.multiplex);
-            follower.books.batch = Some(batch);
-            Self(Arc::clone(shared))
-        })
+        if !follower.is_own_read() {
+            return None;
+        }
+        if !follower.books.session.marks_exit() {
+            follower.watches.first_mut()?.add_knocker()?;
+            follower.books.session.knocks = true;
+        }
+        let batch = Batch::new(follower.books.account.len(), follower.options.multiplex);
+        follower.books.batch = Some(batch);
+        Some(Self(Arc::clone(shared)))
     }
 
     /// Ends a lap. Only the measured thread may call this.
     #[inline]
-    pub(crate) fn split(&self, wanted: bool) -> Split {
+    pub(crate) fn split(&self, wanted: bool, spare: Spare) -> Split {
         let mut follower = lock(&self.0);
-        let (ended, began) = follower.lap(wanted);
+        let (ended, began) = follower.lap(wanted, spare);
         Split {
             ended: signed(ended),
             began: signed(began),

@@ -27,6 +27,7 @@ pub(super) struct Watch {
     pub ring: Sampler,
     pub tracker: Tracker,
     bell: Option<Bell>,
+    knocker: Option<Bell>,
     bytes: usize,
     /// The kernel's next record of a loss is about one that is known already.
     reported: bool,
@@ -108,6 +109,7 @@ impl Watch {
                 ring,
                 tracker: Tracker::since(0),
                 bell: Bell::new(builder),
+                knocker: None,
                 bytes,
                 reported: false,
                 cpu,
@@ -117,10 +119,21 @@ impl Watch {
         }
     }
 
+    /// Makes [`thread::knock`](crate::sys::thread::knock) exit in the calling thread.
+    pub fn add_knocker(&mut self) -> Option<()> {
+        let mut builder = Builder::new(Software::DUMMY);
+        builder.comm(true).enabled(true);
+        self.knocker = Some(Bell::new(builder)?);
+        Some(())
+    }
+
     /// Frees it in the child of a `fork`.
     pub fn abandon(self) {
         fork::abandon_ring(self.ring);
-        self.bell.into_iter().for_each(Bell::abandon);
+        self.bell
+            .into_iter()
+            .chain(self.knocker)
+            .for_each(Bell::abandon);
     }
 
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
@@ -203,7 +216,7 @@ impl Watch {
                 each(&mut self.tracker, Switch { time, cpu, kind });
             }
         }
-        if drained == 0 && limit != u64::MAX {
+        if drained == 0 {
             return false;
         }
         self.bell.iter_mut().for_each(|bell| bell.heard(switches));

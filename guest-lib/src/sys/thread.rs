@@ -53,6 +53,18 @@ pub fn cpu() -> u32 {
     unsafe { libc::sched_getcpu() }.cast_unsigned()
 }
 
+/// Gives the thread the name that it has, which makes the kernel write a perf record.
+#[inline]
+pub fn knock() {
+    let mut name = [0u8; 16];
+    // SAFETY: the first call writes at most 16 bytes, with a final zero; the second reads them.
+    unsafe {
+        if libc::syscall(libc::SYS_prctl, libc::PR_GET_NAME, name.as_mut_ptr()) == 0 {
+            libc::syscall(libc::SYS_prctl, libc::PR_SET_NAME, name.as_ptr());
+        }
+    }
+}
+
 /// What the kernel counts for every thread, whatever perf allows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {

@@ -3,6 +3,8 @@
 //! A run that lies inside a span is the thread's, exactly. Of a run that a span's edge cuts,
 //! the thread has an estimated part, between what it must and what it can have had.
 
+use std::ops::RangeInclusive;
+
 use vpapi_protocol::Tally;
 
 use super::clock::Moment;
@@ -225,12 +227,15 @@ pub fn snap_switch(timeline: &Timeline, switch: Moment, by_interrupt: bool) -> M
 
 /// Moves the best guess for a moment that is known to be an exit to the nearest one.
 pub fn snap_to_exit(timeline: &Timeline, moment: Moment) -> Option<Moment> {
-    let next = timeline.first_ending_after(moment.at);
-    let exits = [next.checked_sub(1), Some(next)]
+    nearest_exit(timeline, moment.low..=moment.high, moment.at).map(|at| Moment { at, ..moment })
+}
+
+/// The exit `within` some times that is nearest to `time`.
+pub fn nearest_exit(timeline: &Timeline, within: RangeInclusive<u64>, time: u64) -> Option<u64> {
+    let next = timeline.first_ending_after(time);
+    [next.checked_sub(1), Some(next)]
         .into_iter()
-        .filter_map(|index| Some(timeline.runs().get(index?)?.end));
-    let nearest = exits
-        .filter(|exit| (moment.low..=moment.high).contains(exit))
-        .min_by_key(|exit| exit.abs_diff(moment.at));
-    nearest.map(|at| Moment { at, ..moment })
+        .filter_map(|index| Some(timeline.runs().get(index?)?.end))
+        .filter(|exit| within.contains(exit))
+        .min_by_key(|exit| exit.abs_diff(time))
 }

@@ -27,10 +27,10 @@ fn instructions_pass_and_what_the_lab_cannot_count_does_not() -> Result<()> {
                 (0, Some(place.source()))
             );
             assert!(instructions["verdict"] == "exact" || instructions["verdict"] == "good");
-            // The emulator counts an instruction that faults, and then counts it again.
+            // The emulator does not count an instruction that faults.
             assert_eq!(
                 instructions["per_page_fault"].as_f64().map(f64::round),
-                Some(1.0)
+                Some(0.0)
             );
         }
     }

@@ -3,6 +3,7 @@
 
 use vpapi_protocol::{Edge, Lap, LapsResolved, ResolveLaps, trouble};
 
+use super::rhythm::{self, Beat};
 use super::{Arrival, CpuMap, Hit, Lane, Timelines};
 use crate::broker::attribution::Attribution;
 use crate::broker::clock::Moment;
@@ -51,11 +52,25 @@ impl Lane {
             }
             return hits.into_iter().map(Placed::At).collect();
         }
-        // Some exits were lost, or none was an instruction's, or other code ran at an address.
+        // The marks are no instructions, or exits were lost, or other code ran at an address.
         self.clock.guest_then_host(request.sent, arrival.arrived);
-        marks()
+        let mut beats: Vec<_> = marks()
             .map(|mark| {
-                let near = self.place_by_time(mark, timelines, cpus);
+                let moment = self.place_by_time(mark, timelines, cpus);
+                let vcpu = mark.cpu.and_then(|cpu| cpus.get(cpu, timelines.vcpus()));
+                let timeline = vcpu.and_then(|vcpu| timelines.timeline(vcpu));
+                Beat {
+                    before: mark.before,
+                    after: mark.after,
+                    timeline,
+                    moment,
+                }
+            })
+            .collect();
+        beats.chunks_mut(rhythm::ROW).for_each(rhythm::follow);
+        marks()
+            .zip(beats)
+            .map(|(mark, Beat { moment: near, .. })| {
                 let first = hits.partition_point(|hit| hit.time < near.low);
                 let mut own = hits[first..]
                     .iter()

@@ -1,6 +1,7 @@
 //! One session's side of a VM's timelines: its marks, its clock and its sums. No IO.
 
 mod laps;
+mod rhythm;
 
 use std::collections::BTreeMap;
 
