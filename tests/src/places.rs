@@ -77,6 +77,10 @@ impl Places {
             tap: true,
             ..GuestSpec::default()
         };
+        let spec = HostSpec {
+            keep_stage: true,
+            ..spec
+        };
         let (host, [vpmu, plain]) = Host::boot_with(spec, [vpmu, plain])?;
         Ok(Self {
             agent: host.start_agent(AGENT_CONFIG)?,

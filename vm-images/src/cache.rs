@@ -38,6 +38,28 @@ pub(crate) fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resul
     entry_in(&root()?, name, fill)
 }
 
+/// Like [`entry`], and a new one takes the place of every other that has the same `family`.
+pub(crate) fn latest(
+    family: &str,
+    version: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let root = root()?;
+    let name = format!("{family}-{version}");
+    entry_in(&root, &name, |dir| {
+        for entry in fs::read_dir(&root).into_iter().flatten().flatten() {
+            let other = entry.file_name().to_string_lossy().into_owned();
+            if other.starts_with(family) && !other.starts_with(&name) {
+                // A failure only costs space.
+                fs::remove_dir_all(entry.path())
+                    .or_else(|_| fs::remove_file(entry.path()))
+                    .ok();
+            }
+        }
+        fill(dir)
+    })
+}
+
 /// A folder appears whole or not at all, and those who want the same one wait for its maker.
 fn entry_in(root: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let done = root.join(name);

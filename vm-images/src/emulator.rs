@@ -25,6 +25,8 @@ pub(crate) enum Start<'a> {
     Record(&'a Path),
     /// Resumes a snapshot. Its memory is mapped copy-on-write, so this takes no time.
     Restore(&'a Path),
+    /// Resumes a snapshot in place, to be saved again.
+    Amend(&'a Path),
 }
 
 /// The virtual hardware.
@@ -77,6 +79,7 @@ impl Emulator {
     pub fn start(hardware: &Hardware, start: Start) -> Result<(Self, Vec<UnixStream>)> {
         let (snapshot, share, incoming) = match start {
             Start::Record(dir) => (dir, "on", ""),
+            Start::Amend(dir) => (dir, "on", "-incoming defer"),
             Start::Restore(dir) => (dir, "off", "-incoming defer"),
         };
         let memory = format!(
@@ -156,7 +159,9 @@ fn prepare(monitor: &mut Qmp, start: Start) -> Result<()> {
     monitor.execute("migrate-set-capabilities", capabilities)?;
     match start {
         Start::Record(_) => Ok(()),
-        Start::Restore(_) => monitor.migrate("migrate-incoming", "exec:cat snapshot/devices"),
+        Start::Restore(_) | Start::Amend(_) => {
+            monitor.migrate("migrate-incoming", "exec:cat snapshot/devices")
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Doing, Result};
-use crate::{Cmd, Machine, STAGE_DIR, WORK_DIR};
+use crate::{Cmd, Machine, STAGE_DIR, WORK_DIR, cache};
 
 /// An archive whose paths start at a machine's root.
 pub(crate) struct Bundle(Vec<u8>);
@@ -24,6 +24,24 @@ impl Bundle {
             add_stage(&mut tar, stage).doing(format!("read the stage {}", stage.display()))?;
         }
         tar.into_inner().map(Self).doing("pack the files")
+    }
+
+    /// Changes whenever a file of `stage` is written.
+    pub fn version(stage: &Path) -> Result<String> {
+        let mut files = Vec::new();
+        for entry in ["bin", "lib"]
+            .iter()
+            .flat_map(|folder| fs::read_dir(stage.join(folder)))
+            .flatten()
+        {
+            let file = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?.modified()?)));
+            files.push(format!(
+                "{:?}",
+                file.doing(format!("read the stage {}", stage.display()))?
+            ));
+        }
+        files.sort();
+        Ok(cache::digest(files))
     }
 }
 

@@ -16,6 +16,8 @@ pub struct HostSpec {
     pub memory_mib: u32,
     /// A folder whose `bin` and `lib` go to the host and to every guest.
     pub stage: Option<PathBuf>,
+    /// Keep the stage in a snapshot too. That takes 1.5 GB more, and pays from the second start.
+    pub keep_stage: bool,
     /// Files and folders for the working folder of the host and of every guest.
     pub files: Vec<PathBuf>,
 }
@@ -28,6 +30,7 @@ impl Default for HostSpec {
             cpus: 1,
             memory_mib: 3072,
             stage: None,
+            keep_stage: false,
             files: Vec::new(),
         }
     }

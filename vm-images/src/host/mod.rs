@@ -1,20 +1,19 @@
 //! The emulated host, which owns the emulator.
 
+mod snapshot;
+
 use std::ops::Deref;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::emulator::{Emulator, Hardware, Start};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, Result};
 use crate::files::Bundle;
-use crate::guest::BOOT_LIMIT;
 use crate::image::Image;
 use crate::vmm::{SLOTS, Vmm};
-use crate::{Arch, Cmd, Guest, GuestSpec, HostSpec, Job, Machine, cache, wire};
+use crate::{Arch, Cmd, Guest, GuestSpec, HostSpec, Job, Machine, wire};
 
 /// The address at which guests reach the agent of [`Host::start_agent`].
 pub const BROKER: &str = "vsock://2:7274";
@@ -22,9 +21,6 @@ pub const BROKER: &str = "vsock://2:7274";
 pub const AGENT_CONFIG: &str = "version = 1\n\n[policy]\nkernel_domain = true\nsampling = true\n";
 /// Where on the host [`Host::start_agent`] puts the configuration.
 pub const AGENT_CONFIG_PATH: &str = "/etc/vpapi/agent.toml";
-
-/// Raise this when the steps of a boot change what a snapshot holds.
-const SNAPSHOT_FORMAT: &str = "1";
 
 /// A running host. It is a [`Machine`], and dropping it ends the emulator with all its guests.
 pub struct Host {
@@ -60,20 +56,29 @@ impl Host {
             memory_mib: spec.memory_mib,
             ports: 1 + 2 * usize::from(SLOTS),
         };
-        let snapshot = snapshot(&hardware, &guests, &bundle)?;
-
-        let host = Self::start(&hardware, Start::Restore(&snapshot), &bundle)?;
-        host.send(&wire::rearm())?;
-        host.unpack(&bundle)?;
-        let mut running = Vec::new();
-        for spec in guests {
-            let guest = host.next_slot(spec)?;
-            guest.adopt();
-            guest.unpack(&bundle)?;
-            running.push(guest);
+        let mut snapshot = snapshot::booted(&hardware, &guests, &bundle)?;
+        let mut missing = Arc::clone(&bundle);
+        if let Some(stage) = spec.stage.as_deref().filter(|_| spec.keep_stage) {
+            snapshot = snapshot::staged(&snapshot, &hardware, &guests, stage)?;
+            missing = Arc::new(Bundle::new(None, &spec.files)?);
         }
+        let host = Self::start(&hardware, Start::Restore(&snapshot), &bundle)?;
+        let running = host.resume(&guests, &missing)?;
         let running = running.try_into().ok().expect("one guest for each spec");
         Ok((host, running))
+    }
+
+    /// Takes over the guests of the snapshot that it started from, and gives every machine `files`.
+    fn resume(&self, guests: &[GuestSpec], files: &Bundle) -> Result<Vec<Guest>> {
+        self.send(&wire::rearm())?;
+        self.unpack(files)?;
+        let adopt = |spec: &GuestSpec| {
+            let guest = self.next_slot(spec.clone())?;
+            guest.adopt();
+            guest.unpack(files)?;
+            Ok(guest)
+        };
+        guests.iter().map(adopt).collect()
     }
 
     fn start(hardware: &Hardware, start: Start, bundle: &Arc<Bundle>) -> Result<Self> {
@@ -145,41 +150,6 @@ impl Host {
     pub fn emulator_pid(&self) -> u32 {
         self.machine.0.emulator.process.id()
     }
-}
-
-/// The snapshot of this hardware with these guests booted. It holds no stage and no files,
-/// so it outlasts every change to them.
-fn snapshot(hardware: &Hardware, guests: &[GuestSpec], bundle: &Arc<Bundle>) -> Result<PathBuf> {
-    let arch = hardware.image.arch;
-    let version = Command::new(arch.qemu()).arg("--version").output();
-    let mut key = vec![
-        SNAPSHOT_FORMAT.into(),
-        String::from_utf8_lossy(&version.doing("ask QEMU's version")?.stdout).into(),
-        format!(
-            "{:?} {:?}",
-            hardware.image.dir.file_name(),
-            hardware.options()
-        ),
-    ];
-    for (slot, spec) in (0..SLOTS).zip(guests.iter().cloned()) {
-        key.push(format!("{:?}", Vmm { arch, slot, spec }.command().argv));
-    }
-    let name = format!("snapshot-{arch}-{}", cache::digest(key));
-    cache::entry(&name, |dir: &Path| {
-        eprintln!("vpapi-lab: booting the {arch} host; later runs resume a snapshot");
-        let host = Host::start(hardware, Start::Record(dir), bundle)?;
-        host.check(Cmd::new("true").timeout(BOOT_LIMIT))?;
-        let mut booted = Vec::new();
-        for spec in guests {
-            let guest = host.next_slot(spec.clone())?;
-            guest.boot()?;
-            booted.push(guest);
-        }
-        let saved = host.machine.0.emulator.save(dir);
-        // The host goes first: stopping a guest would run it, and change the saved memory.
-        drop(host);
-        saved
-    })
 }
 
 impl Deref for Host {

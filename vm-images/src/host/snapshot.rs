@@ -1,0 +1,85 @@
+//! The cached snapshots that hosts start from.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::Host;
+use crate::emulator::{Hardware, Start};
+use crate::error::{Doing, Result};
+use crate::files::Bundle;
+use crate::guest::BOOT_LIMIT;
+use crate::vmm::{SLOTS, Vmm};
+use crate::{Cmd, Guest, GuestSpec, cache, tools};
+
+/// Raise this when the steps of a boot change what a snapshot holds.
+const SNAPSHOT_FORMAT: &str = "1";
+
+/// The snapshot of this hardware with these guests booted. It holds no stage and no files,
+/// so it outlasts every change to them.
+pub(super) fn booted(
+    hardware: &Hardware,
+    guests: &[GuestSpec],
+    bundle: &Arc<Bundle>,
+) -> Result<PathBuf> {
+    let arch = hardware.image.arch;
+    let version = Command::new(arch.qemu()).arg("--version").output();
+    let mut key = vec![
+        SNAPSHOT_FORMAT.into(),
+        String::from_utf8_lossy(&version.doing("ask QEMU's version")?.stdout).into(),
+        format!(
+            "{:?} {:?}",
+            hardware.image.dir.file_name(),
+            hardware.options()
+        ),
+    ];
+    for (slot, spec) in (0..SLOTS).zip(guests.iter().cloned()) {
+        key.push(format!("{:?}", Vmm { arch, slot, spec }.command().argv));
+    }
+    let name = format!("snapshot-{arch}-{}", cache::digest(key));
+    cache::entry(&name, |dir: &Path| {
+        eprintln!("vpapi-lab: booting the {arch} host; later runs resume a snapshot");
+        let host = Host::start(hardware, Start::Record(dir), bundle)?;
+        host.check(Cmd::new("true").timeout(BOOT_LIMIT))?;
+        let mut booted = Vec::new();
+        for spec in guests {
+            let guest = host.next_slot(spec.clone())?;
+            guest.boot()?;
+            booted.push(guest);
+        }
+        save(host, booted, dir)
+    })
+}
+
+/// The `booted` snapshot with a stage in every machine. Only the stage's latest one is kept.
+pub(super) fn staged(
+    booted: &Path,
+    hardware: &Hardware,
+    guests: &[GuestSpec],
+    stage: &Path,
+) -> Result<PathBuf> {
+    let family = cache::digest([booted, stage].map(|path| path.as_os_str().as_encoded_bytes()));
+    cache::latest(
+        &format!("snapshot-staged-{family}"),
+        &Bundle::version(stage)?,
+        |dir| {
+            let mut copy = Command::new("cp");
+            copy.args(["-R", "--reflink=auto", "--"])
+                .arg(booted.join("."))
+                .arg(dir);
+            tools::run_script("the copying of a snapshot", &mut copy)?;
+            let bundle = Arc::new(Bundle::new(Some(stage), &[])?);
+            let host = Host::start(hardware, Start::Amend(dir), &bundle)?;
+            let guests = host.resume(guests, &bundle)?;
+            save(host, guests, dir)
+        },
+    )
+}
+
+fn save(host: Host, guests: Vec<Guest>, dir: &Path) -> Result<()> {
+    let saved = host.machine.0.emulator.save(dir);
+    // The host goes first: stopping a guest would run it, and change the saved memory.
+    drop(host);
+    drop(guests);
+    saved
+}
