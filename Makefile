@@ -20,7 +20,7 @@ test: setup
 
 demo bench accuracy: setup
 	scripts/stage
-	cargo run --release -p vpapi-tests --bin $@
+	cargo run -p vpapi-tests --bin $@
 
 # PAPI's own tests on both libraries, here and in the lab. It takes hours.
 upstream-tests: setup

@@ -16,6 +16,7 @@ pub use comparing::{Records, Work, explain_a_slow_vm, vpapi};
 pub use exceptions::Exceptions;
 pub use measured::Measured;
 pub use places::{Place, Places, command};
+pub mod conda;
 pub mod upstream;
 
 pub use local_agent::{LocalAgent, Owned, StandIn, http_get, staged_command};

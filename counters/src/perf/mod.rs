@@ -25,12 +25,9 @@ pub fn builder(encoding: Encoding, domain: Domain) -> Builder<'static> {
     builder
 }
 
-/// A ring record's body, copied into `buffer` if it wraps around. `None` if it is larger.
+/// Copies a ring record's body, which may wrap around, into `buffer`. `None` if it is larger.
 #[inline]
-pub fn record_body<'a>(record: &'a Record<'_>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    if let [whole] = record.data() {
-        return (whole.len() <= buffer.len()).then_some(whole);
-    }
+pub fn record_body<'a>(record: &Record<'_>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let mut filled = 0;
     for part in record.data() {
         buffer

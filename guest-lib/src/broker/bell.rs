@@ -13,13 +13,15 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event::{Builder, Counter};
 use vpapi_counters::{clock, perf};
 
+use crate::sys::guarded::Guarded;
+
 /// With switches closer together than this on average, the exits would cost too much.
 const QUIET_NS: u64 = 250_000;
 /// The shortest stretch that the rate of switches is judged over.
 const WINDOW_NS: u64 = 10_000_000;
 
 pub(super) struct Bell {
-    event: Counter,
+    event: Guarded<Counter>,
     /// Mapped for reading only, so the kernel overwrites it and it never fills.
     ring: MmapRaw,
     ringing: bool,
@@ -36,7 +38,7 @@ impl Bell {
             .map_raw_read_only(event.as_raw_fd())
             .ok()?;
         Some(Self {
-            event,
+            event: Guarded::event(event),
             ring,
             ringing: false,
             since: clock::raw(),

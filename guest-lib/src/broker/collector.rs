@@ -13,7 +13,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use vpapi_counters::perf;
 
 use crate::sys::fork::{Generation, PerProcess};
-use crate::sys::thread;
+use crate::sys::{guarded::Guarded, thread};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ pub(super) trait Collect: Send + Sync {
 #[derive(Default)]
 struct Registry {
     /// What the thread waits on, while it lives.
-    epoll: Option<Arc<OwnedFd>>,
+    epoll: Option<Arc<Guarded<OwnedFd>>>,
     clients: BTreeMap<u64, Weak<dyn Collect>>,
     issued: u64,
 }
@@ -52,9 +52,11 @@ fn registry() -> MutexGuard<'static, Registry> {
 }
 
 impl Registry {
-    fn thread(&mut self) -> Option<Arc<OwnedFd>> {
+    fn thread(&mut self) -> Option<Arc<Guarded<OwnedFd>>> {
         if self.epoll.is_none() {
-            let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).ok()?);
+            let epoll = Arc::new(Guarded::file(
+                epoll::create(epoll::CreateFlags::CLOEXEC).ok()?,
+            ));
             let theirs = Arc::clone(&epoll);
             thread::spawn_deaf("vpapi-collect", move || run(&theirs)).ok()?;
             self.epoll = Some(epoll);
@@ -81,7 +83,7 @@ pub(super) fn subscribe<'a>(
     for ring in rings {
         // Edge-triggered, since the ring of a thread that has ended stays ready for ever.
         epoll::add(
-            &epoll,
+            epoll.checked()?,
             perf::descriptor(ring),
             EventData::new_u64(id),
             EventFlags::IN | EventFlags::ET,
@@ -92,7 +94,7 @@ pub(super) fn subscribe<'a>(
     Some(Subscription(id, Generation::now()))
 }
 
-fn run(epoll: &OwnedFd) {
+fn run(epoll: &Guarded<OwnedFd>) {
     let mut ready = Vec::with_capacity(64);
     // Until the agent has said how long it keeps detail, assume a guest that exits often.
     let mut due = Instant::now() + LONGEST_PAUSE / 4;
@@ -102,13 +104,8 @@ fn run(epoll: &OwnedFd) {
             .saturating_duration_since(Instant::now())
             .try_into()
             .ok();
-        if epoll::wait(
-            epoll,
-            rustix::buffer::spare_capacity(&mut ready),
-            pause.as_ref(),
-        )
-        .is_err()
-        {
+        let room = rustix::buffer::spare_capacity(&mut ready);
+        if (epoll.checked()).is_none_or(|epoll| epoll::wait(epoll, room, pause.as_ref()).is_err()) {
             std::thread::sleep(SHORTEST_PAUSE);
         }
         let all = Instant::now() >= due;

@@ -1,7 +1,6 @@
 //! One blocking connection to the agent. Only `call_explained` and `located` allocate.
 
 use std::io::{self, Read};
-use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use vpapi_protocol::{
     encode,
 };
 
-use crate::sys::fork::Generation;
+use crate::sys::{fork::Generation, guarded::Guarded};
 use crate::{Config, Error, ErrorKind, Result};
 
 /// A silent agent is not dialled again before this time, so that a program that asks about a
@@ -23,9 +22,7 @@ const SILENT: &str = "the broker did not answer in time";
 
 pub(crate) struct Link {
     /// `None` once the stream is out of step or gone.
-    socket: Option<Socket>,
-    /// Tells our socket from a file that took its number after the program closed it.
-    inode: u64,
+    socket: Option<Guarded<Socket>>,
     generation: Generation,
     timeout: Duration,
     epoch: u64,
@@ -64,10 +61,6 @@ fn error_kind(kind: RefusalKind) -> ErrorKind {
     }
 }
 
-fn inode(socket: &Socket) -> Option<u64> {
-    rustix::fs::fstat(socket).ok().map(|stat| stat.st_ino)
-}
-
 impl Link {
     /// Connects to the configured broker and shakes hands.
     pub fn dial() -> Result<Self> {
@@ -83,10 +76,8 @@ impl Link {
         }
         let timeout = config.timeout;
         let socket = connect(&broker.address, timeout).map_err(|error| failure(&error, timeout))?;
-        let inode = inode(&socket).unwrap_or_default();
         let mut link = Self {
-            socket: Some(socket),
-            inode,
+            socket: Some(Guarded::file(socket)),
             generation: Generation::now(),
             timeout,
             epoch: 0,
@@ -118,9 +109,10 @@ impl Link {
             ErrorKind::Limit,
             "the request does not fit in one frame",
         )))?;
-        if !self.generation.is_current() || self.socket.as_ref().and_then(inode) != Some(self.inode)
+        if !self.generation.is_current()
+            || self.socket.as_ref().and_then(Guarded::checked).is_none()
         {
-            self.close();
+            self.socket = None;
         }
         let mut rest = &buffer[..length];
         self.persist(|socket| {
@@ -184,7 +176,7 @@ impl Link {
             _ => frame.decode().ok().map(Ok),
         });
         reply.unwrap_or_else(|| {
-            self.close();
+            self.socket = None;
             Err(broken("the broker's answer makes no sense"))
         })
     }
@@ -213,26 +205,9 @@ impl Link {
             }
         };
         outcome.map_err(|error| {
-            self.close();
+            self.socket = None;
             failure(&error, self.timeout)
         })
-    }
-
-    fn close(&mut self) {
-        if let Some(socket) = self
-            .socket
-            .take()
-            .filter(|socket| inode(socket) != Some(self.inode))
-        {
-            // The number is no longer ours to close.
-            let _ = socket.into_raw_fd();
-        }
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.close();
     }
 }
 

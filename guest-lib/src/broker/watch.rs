@@ -12,7 +12,7 @@ use vpapi_protocol::Span;
 use super::bell::Bell;
 use super::spans::{Switch, SwitchKind, Tracker};
 use crate::local::explain;
-use crate::sys::fork;
+use crate::sys::guarded::Guarded;
 use crate::{Error, ErrorKind, Options, Result, Target};
 
 /// Room for 5,400 switches. The collector is woken at a quarter of it.
@@ -24,7 +24,7 @@ const RECORD_BYTES: usize = 64;
 
 /// One ring, and where its records have got to.
 pub(super) struct Watch {
-    pub ring: Sampler,
+    pub ring: Guarded<Sampler>,
     pub tracker: Tracker,
     bell: Option<Bell>,
     knocker: Option<Bell>,
@@ -106,7 +106,7 @@ impl Watch {
         let bytes = sizes[0].max(rustix::param::page_size());
         match builder.wakeup_watermark(bytes / 4).build()?.sampled(bytes) {
             Ok(ring) => Ok(Self {
-                ring,
+                ring: Guarded::event(ring),
                 tracker: Tracker::since(0),
                 bell: Bell::new(builder),
                 knocker: None,
@@ -129,7 +129,7 @@ impl Watch {
 
     /// Frees it in the child of a `fork`.
     pub fn abandon(self) {
-        fork::abandon_ring(self.ring);
+        self.ring.abandon();
         self.bell
             .into_iter()
             .chain(self.knocker)
@@ -146,7 +146,7 @@ impl Watch {
     /// The CPU of a bound ring, if the measured code is on it at this moment.
     fn running_on(&self) -> Option<u32> {
         let clock = || {
-            GroupRead::read(&self.ring, &mut [0; GroupRead::MAX_BYTES])
+            GroupRead::read(self.ring.checked()?, &mut [0; GroupRead::MAX_BYTES])
                 .ok()?
                 .members()
                 .next()

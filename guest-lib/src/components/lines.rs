@@ -5,10 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use crate::sys::guarded::Guarded;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Lines {
-    file: File,
+    file: Guarded<File>,
     /// The bytes and calls of all reads so far, which the kernel counts as the reader's IO.
     pub own: (u64, u64),
 }
@@ -22,14 +23,21 @@ impl Lines {
             };
             Error::new(kind, format!("cannot read {}: {error}", path.display()))
         })?;
-        Ok(Self { file, own: (0, 0) })
+        Ok(Self {
+            file: Guarded::file(file),
+            own: (0, 0),
+        })
     }
 
     /// Calls `each` with every line of the file as it is now.
     pub fn each(&mut self, mut each: impl FnMut(&str)) -> Result<()> {
+        let file = self.file.checked().ok_or(Error::new(
+            ErrorKind::System,
+            "the program has closed a descriptor of the library's",
+        ))?;
         let (mut buffer, mut held, mut offset) = ([0; 2048], 0, 0);
         loop {
-            let read = match self.file.read_at(&mut buffer[held..], offset) {
+            let read = match file.read_at(&mut buffer[held..], offset) {
                 Ok(read) => read,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(_) => return Err(gone()),

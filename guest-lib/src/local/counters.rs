@@ -132,7 +132,9 @@ impl Counters {
         self.now.fill(Snapshot::default());
         let (mut buffer, mut whole) = ([0; GroupRead::MAX_BYTES], 0);
         for group in &self.groups.groups {
-            let read = GroupRead::read(&group.members[0].0, &mut buffer).map_err(|_| {
+            let leader = group.members[0].0.checked();
+            let read = leader.and_then(|leader| GroupRead::read(leader, &mut buffer).ok());
+            let read = read.ok_or_else(|| {
                 Error::new(ErrorKind::System, "a counter cannot be read: its descriptor was closed, or pinned events took the PMU")
             })?;
             let members = || {

@@ -11,7 +11,7 @@ use vpapi_counters::catalog::{Domain, Encoding, Native};
 use vpapi_counters::perf::{self, GROUP_FORMAT, MAX_GROUP, UserPage};
 
 use super::explain;
-use crate::sys::fork::Generation;
+use crate::sys::{fork::Generation, guarded::Guarded};
 use crate::{Error, ErrorKind, Options, Result, Target};
 
 /// Members of a multiplexed group: cycles and two events. With the pinned cycles and the NMI
@@ -32,7 +32,7 @@ pub(super) enum Role {
 /// Counters that are on the PMU together or not at all. The first is the leader.
 pub(super) struct Group {
     pub pmu: u32,
-    pub members: Vec<(Counter, Role)>,
+    pub members: Vec<(Guarded<Counter>, Role)>,
 }
 
 pub(super) struct Groups {
@@ -167,9 +167,9 @@ impl Opener<'_> {
             && let Ok(counter) = builder
                 .clone()
                 .enabled(true)
-                .build_with_group(&mut group.members[0].0)
+                .build_with_group(&mut *group.members[0].0)
         {
-            group.members.push((counter, role));
+            group.members.push((Guarded::event(counter), role));
             return Ok(());
         }
 
@@ -188,16 +188,11 @@ impl Opener<'_> {
                 let whole = cycles.clone().pinned(true).build().map_err(refused)?;
                 self.groups.push(Group {
                     pmu,
-                    members: vec![(whole, Role::Whole)],
+                    members: vec![(Guarded::event(whole), Role::Whole)],
                 });
             }
-            members.push((
-                cycles
-                    .enabled(true)
-                    .build_with_group(&mut leader)
-                    .map_err(refused)?,
-                Role::Share,
-            ));
+            let share = cycles.enabled(true).build_with_group(&mut leader);
+            members.push((Guarded::event(share.map_err(refused)?), Role::Share));
         } else if latest.is_some() {
             let cause = format!(
                 "{} does not fit on the PMU beside the set's other events: multiplex the set",
@@ -205,7 +200,7 @@ impl Opener<'_> {
             );
             return Err(Error::new(ErrorKind::Conflict, cause));
         }
-        members.insert(0, (leader, role));
+        members.insert(0, (Guarded::event(leader), role));
         self.groups.push(Group { pmu, members });
         Ok(())
     }

@@ -16,6 +16,7 @@ use super::record::HEADER;
 use super::{Settings, Subject, synthetic};
 use crate::Result;
 use crate::local::explain;
+use crate::sys::guarded::Guarded;
 
 /// Two events that are enabled one after the other differ in their times by less than this.
 const TIME_SLACK_NS: u128 = 1_000_000;
@@ -29,9 +30,9 @@ pub(super) struct Rings {
 
 struct Ring {
     /// Declared before the ring that they write to, so that they are closed first.
-    sampled: Vec<Counter>,
-    leaders: Vec<Counter>,
-    owner: perf_event::Sampler,
+    sampled: Vec<Guarded<Counter>>,
+    leaders: Vec<Guarded<Counter>>,
+    owner: Guarded<perf_event::Sampler>,
     bytes: usize,
 }
 
@@ -115,7 +116,9 @@ impl Rings {
     /// The samples begin last and end first.
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         let owners = self.rings.iter().map(|ring| ring.owner.as_counter());
-        let others = (self.rings.iter()).flat_map(|ring| ring.sampled.iter().chain(&ring.leaders));
+        let others = (self.rings.iter())
+            .flat_map(|ring| ring.sampled.iter().chain(&ring.leaders))
+            .map(|event| &**event);
         let mut events: Vec<_> = owners.chain(others).collect();
         if !enabled {
             events.reverse();
@@ -157,9 +160,11 @@ impl Rings {
         };
         let (mut wanted, mut sampled) = (0, 0);
         for ring in &mut self.rings {
-            let ran = running_ns(ring.owner.as_counter_mut());
+            let ran =
+                (ring.owner.checked_mut()).map_or(0, |owner| running_ns(owner.as_counter_mut()));
             wanted += if ring.sampled.is_empty() { 0 } else { ran };
-            sampled += ring.sampled.iter_mut().map(&mut running_ns).sum::<u128>();
+            let events = ring.sampled.iter_mut().filter_map(Guarded::checked_mut);
+            sampled += events.map(&mut running_ns).sum::<u128>();
         }
         Account {
             lost,
@@ -213,7 +218,7 @@ impl Opener<'_> {
         Ok(Ring {
             sampled: Vec::new(),
             leaders: Vec::new(),
-            owner: owner.sampled(bytes)?,
+            owner: Guarded::event(owner.sampled(bytes)?),
             bytes,
         })
     }
@@ -232,13 +237,13 @@ impl Opener<'_> {
                     .aimed(perf::builder(encoding, recipe.domain), cpu)
                     .build()?;
                 let event = builder.build_with_group(&mut leader)?;
-                ring.leaders.push(leader);
+                ring.leaders.push(Guarded::event(leader));
                 event
             }
             None => builder.build()?,
         };
         perf::redirect(&event, &ring.owner)?;
-        ring.sampled.push(event);
+        ring.sampled.push(Guarded::event(event));
         Ok(())
     }
 

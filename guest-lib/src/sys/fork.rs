@@ -1,11 +1,8 @@
 //! Noticing that this process is the child of a `fork`.
 
 use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-
-use perf_event::Sampler;
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
@@ -70,13 +67,4 @@ impl<T: Default> PerProcess<T> {
             }
         }
     }
-}
-
-/// Closes an inherited ring's descriptor. Its mapping was not inherited, and the child may
-/// have put something else at that address, so it is not unmapped.
-pub fn abandon_ring(ring: Sampler) {
-    let descriptor = ring.as_raw_fd();
-    std::mem::forget(ring);
-    // SAFETY: the descriptor's owner was forgotten above, so this is its only one.
-    drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
 }

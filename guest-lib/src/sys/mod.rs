@@ -1,7 +1,8 @@
-//! The few things that need `unsafe`: forks, threads and marks.
+//! The few things that need `unsafe`: forks, threads, descriptors and marks.
 #![allow(unsafe_code)]
 
 pub mod fork;
+pub mod guarded;
 pub mod lock;
 pub mod mark;
 pub mod thread;

@@ -189,7 +189,10 @@ impl Probe {
             let Some(record) = self.exits.next_record() else {
                 break;
             };
-            let body = perf::record_body(&record, &mut buffer).unwrap_or_default();
+            let body = match record.data() {
+                [whole] => whole,
+                _ => perf::record_body(&record, &mut buffer).unwrap_or_default(),
+            };
             let (Some(id), Some(word)) = (perf::word(body, 0), perf::word(body, 1)) else {
                 continue;
             };

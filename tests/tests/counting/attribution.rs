@@ -1,7 +1,7 @@
 //! Brokered counts hold on many vCPUs, beside other users of the PMU, and over long stretches.
 
 use anyhow::Result;
-use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host, Signal};
+use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, Signal};
 use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, command, host_spec};
 
 const GAP_DISPLACED: u32 = 1;
@@ -39,6 +39,17 @@ fn eight_threads_on_four_vcpus_under_steal_each_get_their_own_count() -> Result<
                 "{count:?}"
             );
         }
+    }
+
+    // Two CPUs go offline in mid-region, and come back.
+    let _agent = host.start_agent(AGENT_CONFIG)?;
+    let script = "count -n 30000000 -t 4 & for state in 0 1; do usleep 150000; \
+                  for cpu in 2 3; do echo $state > /sys/devices/system/cpu/cpu$cpu/online; done; \
+                  done; kill -0 $! && wait $!";
+    let readings = Measured::all(&guest, Cmd::sh(script).brokered())?;
+    for count in readings.iter().filter(|reading| reading.name != "real") {
+        count.assert_within(0.5, "broker");
+        assert_eq!(count.gap, 0);
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! When the agent or the VM fails in mid-measurement, the program goes on and is told.
+//! When the agent, the VM or the program itself upsets a measurement, it goes on and is told.
 
 use anyhow::Result;
-use vpapi_lab::{AGENT_CONFIG, Signal};
-use vpapi_tests::{Measured, Places, command};
+use vpapi_lab::{AGENT_CONFIG, Cmd, Signal};
+use vpapi_tests::{Measured, Place, Places, command};
 
 const GAP_BROKER_LOST: u32 = 3;
 const GAP_CLOCK_STEPPED: u32 = 4;
@@ -70,4 +70,37 @@ fn a_measurement_survives_the_agent_and_the_vm_being_interrupted() -> Result<()>
     survives(&mut lab, &[GAP_BROKER_LOST], |lab| {
         Ok(lab.plain.save_and_restore()?)
     })
+}
+
+#[test]
+fn a_rough_program_gets_errors_and_keeps_its_files() -> Result<()> {
+    let lab = Places::boot(&["rough"])?;
+    // So that this place reads its counters through their descriptors.
+    lab.vpmu.sysctl("kernel.perf_user_access", 0)?;
+    for place in Place::COUNTING {
+        for mode in ["signals", "close", "exhaust"] {
+            let reading = lab.measure(place, &format!("rough {mode}"))?.remove(0);
+            reading.assert_within(if mode == "signals" { 1.0 } else { 0.1 }, place.source());
+        }
+        let run = |script: &str| {
+            let (machine, cmd) =
+                lab.send(place, Cmd::sh(script).env("PAPI_EVENTS", "PAPI_TOT_INS"));
+            machine.run(cmd)
+        };
+        for mode in ["exit", "exit-in-handler"] {
+            let left = run(&format!(
+                "rm -rf papi_hl_output*; rough {mode} && cat papi_hl_output/*"
+            ))?;
+            let report: serde_json::Value = serde_json::from_str(&left.stdout)?;
+            assert_eq!(report["threads"]["0"]["regions"]["0"]["name"], "whole");
+            assert!(left.stderr.contains("never ended"), "{left:?}");
+        }
+        let full = run(
+            "mkdir full && mount -t tmpfs -o size=4k none full && cd full && \
+                        echo earlier > kept && rough exit && cat kept && ls papi_hl_output",
+        )?;
+        assert_eq!((full.status, &*full.stdout), (0, "earlier\n"));
+        assert!(full.stderr.contains("No space left"), "{full:?}");
+    }
+    Ok(())
 }

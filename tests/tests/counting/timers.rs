@@ -26,3 +26,27 @@ fn virtual_time_leaves_out_steal_and_never_runs_backwards() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_bounds_of_virtual_time_hold_for_short_and_long_regions() -> Result<()> {
+    let lab = Places::boot(&["virtual_time"])?;
+    let _neighbour = lab.host.steal()?;
+    for place in [Place::Broker, Place::Alone] {
+        for (ms, calls) in [(1, 1), (1, 10), (10, 1), (10, 100)] {
+            let reading = lab
+                .measure(place, &format!("virtual_time {ms}000000 {calls}"))?
+                .remove(0);
+            println!(
+                "{place:?}, {ms} ms in {calls} calls: {:+.2}% {reading:?}",
+                reading.error()
+            );
+            // The calls and the guest's interrupts are the thread's time too.
+            let most = reading.truth + reading.truth / 20;
+            assert!(
+                reading.low <= most && reading.truth <= reading.high,
+                "{reading:?}"
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,7 +1,6 @@
 //! libpapi in the place of PAPI's own.
 
 mod abi;
-mod conda;
 mod lab;
 mod leaks;
 mod presets;

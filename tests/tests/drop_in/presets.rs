@@ -12,7 +12,7 @@ use vpapi_counters::catalog::Catalog;
 use vpapi_lab::{Arch, Cmd, Host};
 use vpapi_tests::{Exceptions, checkout, host_spec, stdout};
 
-use crate::conda;
+use vpapi_tests::conda;
 
 #[derive(Clone, Copy)]
 enum Model {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use vpapi_tests::{native, stdout};
 
-use crate::conda;
+use vpapi_tests::conda;
 
 /// Each tool's command line, and something that it must print.
 const TOOLS: [(&str, &str); 12] = [

@@ -5,7 +5,8 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use vpapi_tests::{checkout, skip, stdout};
+
+use crate::{checkout, skip, stdout};
 
 /// The folder with its `bin`, `lib` and `include`. Without micromamba, the test is skipped.
 pub fn papi() -> Result<Option<PathBuf>> {
