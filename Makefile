@@ -1,4 +1,4 @@
-.PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent
+.PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent bench-sampling
 .PHONY: install deb tarball
 
 PREFIX = /usr/local
@@ -28,6 +28,9 @@ upstream-tests: setup
 
 bench-agent: setup
 	cargo run --release -p vpapi-tests --bin bench_agent
+
+bench-sampling: setup
+	cargo run --release -p vpapi-tests --bin bench_sampling
 
 # The tests that are too slow for every change.
 test-slow:

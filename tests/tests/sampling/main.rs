@@ -1,0 +1,7 @@
+//! Overflow, buffered samples, `vpapi record` and `vpapi report`.
+
+mod files;
+mod lab;
+mod library;
+mod support;
+mod targets;
