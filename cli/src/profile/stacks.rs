@@ -91,17 +91,20 @@ impl Profile {
     /// Notes the losses, and gives the positions of the other records in the order of time.
     fn survey(&mut self, recording: &Recording<'_>) -> Result<impl Iterator<Item = usize> + use<>> {
         let (mut records, mut order) = (recording.records(), Vec::new());
+        let (mut lost_records, mut lost_samples) = (0_u64, 0_u64);
         while let (position, Some(record)) = (records.position(), records.next()) {
             match record? {
                 Record::Sample(Sample { origin, .. })
                 | Record::Mapped(origin, _)
                 | Record::Named { origin, .. }
                 | Record::Forked { child: origin, .. } => order.push((origin.time, position)),
-                Record::Lost(count) => self.lost = self.lost.saturating_add(count),
+                Record::Lost(count) => lost_records = lost_records.saturating_add(count),
+                Record::LostSamples(count) => lost_samples = lost_samples.saturating_add(count),
                 Record::Throttled => self.throttled = true,
                 _ => {}
             }
         }
+        self.lost = lost_records.max(lost_samples);
         order.sort_unstable();
         Ok(order.into_iter().map(|(_, position)| position))
     }

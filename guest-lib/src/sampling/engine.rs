@@ -171,6 +171,7 @@ impl Engine {
                     self.reported += count;
                     taker.lose_track();
                 }
+                (Ok(Record::LostSamples(count)), _) => output.lose(count),
                 (Ok(Record::Throttled), _) => drop(output.summary.flaws.insert(Flaw::Throttled)),
                 (Ok(Record::Entered(origin)), Taker::Host(remote)) => {
                     remote.presence.note(origin, true);

@@ -95,6 +95,8 @@ pub enum Record {
     Left(Origin),
     /// This many records did not fit in a buffer.
     Lost(u64),
+    /// This many samples are missing. `perf record` repeats its other losses so at its end.
+    LostSamples(u64),
     /// The kernel paused the sampling, because the samples came too fast.
     Throttled,
     /// Something that a profile does not need.
@@ -179,7 +181,7 @@ impl Decoder {
                         parent: of(fork.ppid, fork.ptid),
                     },
                     Parsed::Lost(lost) => Record::Lost(lost.lost),
-                    Parsed::LostSamples(lost) => Record::Lost(lost.lost),
+                    Parsed::LostSamples(lost) => Record::LostSamples(lost.lost),
                     _ => Record::Other,
                 }
             }

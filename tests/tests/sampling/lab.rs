@@ -54,7 +54,9 @@ fn each_source_samples_its_own_threads_cycles() -> Result<()> {
             assert_eq!((sampled.lost, sampled.flaws), (0, 0));
             assert_eq!(sampled.source, place.source());
         }
-        run("read PAPI_TOT_CYC 2500000")?.assert_calls(20, 10);
+        // The library's part of a brokered read is not counted, but it is sampled.
+        let most = if place == Place::Broker { 30 } else { 20 };
+        assert!((19..=most).contains(&run("read PAPI_TOT_CYC 2500000")?.calls()));
         let software = run("software PAPI_TOT_CYC 500000")?;
         assert!(software.calls() > 50);
         assert_eq!(software.calls() + software.lost, software.counted / 500_000);

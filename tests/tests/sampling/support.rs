@@ -19,7 +19,6 @@ pub struct Sampled {
     /// Calls of a handler that got something else than they should.
     pub wrong: u64,
     pub counted: u64,
-    pub elapsed: u64,
     pub source: String,
     pub samples: u64,
     pub lost: u64,

@@ -74,7 +74,7 @@ fn a_file_gives_back_what_was_written() {
         exec: false,
     };
     assert_eq!(records[..2], [named, Record::Mapped(ORIGIN, mapping())]);
-    assert!(records.contains(&Record::Lost(5)));
+    assert!(records.contains(&Record::LostSamples(5)));
 }
 
 #[test]

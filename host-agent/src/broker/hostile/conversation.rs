@@ -132,7 +132,7 @@ mod tests {
             Just(b"\x01\x05exits".to_vec()),
             Just(b"\x01\x06cycles\x01\x00\x00\x00".to_vec()),
         ];
-        (0..14u8, body).prop_map(|(tag, body)| {
+        (prop_oneof![4 => 0..14u8, 1 => 48..50u8], body).prop_map(|(tag, body)| {
             let length = u8::try_from(6 + body.len()).unwrap();
             [&[length, 0, 0, 0, tag, 0], &body[..]].concat()
         })
