@@ -238,7 +238,7 @@ impl Meter for Counters {
         let members = self.groups.groups.iter().flat_map(|group| &group.members);
         members
             .filter(|(_, role)| *role == Role::Counter(counter))
-            .map(|(event, _)| vpapi_counters::perf::descriptor(event))
+            .filter_map(|(event, _)| event.checked().map(vpapi_counters::perf::descriptor))
             .collect()
     }
 

@@ -220,7 +220,8 @@ impl Opener<'_> {
         }
         // For user-space reads, Arm's driver clears every free counter at each interrupt, and in
         // a guest each of those writes is an exit.
-        let dear = cfg!(target_arch = "aarch64") && self.options.interruptible && super::is_virtual();
+        let dear =
+            cfg!(target_arch = "aarch64") && self.options.interruptible && super::is_virtual();
         if self.user_reads && !dear {
             UserPage::request(&mut builder);
         }

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -14,10 +14,13 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::engine::Engine;
 use super::output::{Callback, in_callback};
 use super::{Settings, Summary};
-use crate::sys::{fork::Generation, thread};
+use crate::sys::{fork::Generation, guarded::Guarded, lock::lock, thread};
 use crate::{Error, ErrorKind, Result};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A stopped sampler's thread wakes this often, in case the program has closed its bell.
+const IDLING: Duration = Duration::from_secs(5);
 
 /// Takes samples of one event, and hands them to a file, a callback, or both.
 ///
@@ -33,8 +36,8 @@ struct Shared {
     /// `None` until it is open.
     engine: Mutex<Option<Engine>>,
     /// What the thread waits on: the rings and the bell.
-    epoll: OwnedFd,
-    bell: OwnedFd,
+    epoll: Guarded<OwnedFd>,
+    bell: Guarded<OwnedFd>,
     ended: AtomicBool,
 }
 
@@ -129,11 +132,11 @@ impl Shared {
     fn new() -> std::io::Result<Self> {
         let shared = Self {
             engine: Mutex::new(None),
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            epoll: Guarded::file(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+            bell: Guarded::file(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
             ended: AtomicBool::new(false),
         };
-        shared.wait_on(&shared.bell)?;
+        shared.wait_on(&*shared.bell)?;
         Ok(shared)
     }
 
@@ -141,7 +144,7 @@ impl Shared {
     fn wait_on(&self, descriptor: impl AsFd) -> std::io::Result<()> {
         let flags = EventFlags::IN | EventFlags::ET;
         Ok(epoll::add(
-            &self.epoll,
+            &*self.epoll,
             descriptor,
             EventData::new_u64(0),
             flags,
@@ -149,19 +152,21 @@ impl Shared {
     }
 
     fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        if let Some(bell) = self.bell.checked() {
+            let _ = rustix::io::write(bell, &1_u64.to_ne_bytes());
+        }
     }
 
     fn engine(&self) -> MutexGuard<'_, Option<Engine>> {
-        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.engine)
     }
 
     fn run(&self, interval: Duration) {
         let mut running = false;
         loop {
-            let pause = interval.try_into().ok().filter(|_| running);
+            let pause = (if running { interval } else { IDLING }).try_into().ok();
             let mut ready = [const { MaybeUninit::uninit() }; 64];
-            if epoll::wait(&self.epoll, &mut ready, pause.as_ref()).is_err() {
+            if epoll::wait(&*self.epoll, &mut ready, pause.as_ref()).is_err() {
                 std::thread::sleep(interval);
             }
             if self.ended.load(Ordering::Acquire) {

@@ -14,7 +14,13 @@ fn main() -> Result<()> {
         let output: serde_json::Value = serde_json::from_str(&machine.check(cmd)?)?;
         output["elapsed"].as_f64().context("no time was printed")
     };
-    let header = ["", "record -c 1000000", "record -F 1000", "PAPI_sample_init", "PAPI_overflow"];
+    let header = [
+        "",
+        "record -c 1000000",
+        "record -F 1000",
+        "PAPI_sample_init",
+        "PAPI_overflow",
+    ];
     let mut rows = table(&header, 1);
     for place in Place::COUNTING {
         let (alone, mut row) = (elapsed(place, WORK)?, vec![place.title().to_owned()]);
@@ -24,7 +30,10 @@ fn main() -> Result<()> {
             format!("{WORK} sample PAPI_TOT_CYC 1000000"),
             format!("{WORK} overflow PAPI_TOT_CYC 1000000"),
         ] {
-            row.push(format!("{:+.2}%", 100.0 * (elapsed(place, &line)? / alone - 1.0)));
+            row.push(format!(
+                "{:+.2}%",
+                100.0 * (elapsed(place, &line)? / alone - 1.0)
+            ));
         }
         rows.add_row(row);
     }

@@ -78,11 +78,20 @@ fn perfs_own_recording_gives_stacks_a_graph_and_a_difference() -> Result<()> {
     let folder = with_sampled()?;
     let folder = folder.path();
     let libraries = vpapi_tests::stage(Target::Native)?.join("lib");
-    let work = format!("env LD_LIBRARY_PATH={} ./sampled 500000000", libraries.display());
-    perf(folder, &format!("record -e task-clock:u -c 250000 -g -o theirs -- {work}"))?;
+    let work = format!(
+        "env LD_LIBRARY_PATH={} ./sampled 500000000",
+        libraries.display()
+    );
+    perf(
+        folder,
+        &format!("record -e task-clock:u -c 250000 -g -o theirs -- {work}"),
+    )?;
     let ours = shares(&stdout(&mut vpapi(folder, "report theirs")?)?);
     let theirs = shares(&perf(folder, &format!("{PERF_REPORT} -i theirs"))?);
-    assert!((ours["thirty"] - theirs["thirty"]).abs() < 0.06, "{ours:?} {theirs:?}");
+    assert!(
+        (ours["thirty"] - theirs["thirty"]).abs() < 0.06,
+        "{ours:?} {theirs:?}"
+    );
 
     stdout(&mut vpapi(folder, &format!("{RECORD} -g -- {work}"))?)?;
     let folded = stdout(&mut vpapi(folder, "report --folded --flamegraph a.svg")?)?;
@@ -110,7 +119,10 @@ fn a_recording_that_was_killed_opens() -> Result<()> {
     let report = stdout(&mut vpapi(folder, "report")?)?;
     assert!(report.contains("did not come to its end"), "{report}");
     let theirs = shares(&perf(folder, PERF_REPORT)?);
-    assert!(shares(&report)["sixty"] > 90.0 && theirs["sixty"] > 90.0, "{report}");
+    assert!(
+        shares(&report)["sixty"] > 90.0 && theirs["sixty"] > 90.0,
+        "{report}"
+    );
     fs::write(&file, &fs::read(&file)?[..10_003])?;
     assert!(shares(&stdout(&mut vpapi(folder, "report")?)?)["sixty"] > 90.0);
     Ok(())
@@ -128,10 +140,15 @@ fn a_run_that_fails_to_start_leaves_the_earlier_file() -> Result<()> {
         ("report".into(), 1, "not in perf.data format"),
     ] {
         let output = Output::from(vpapi(folder, &line)?.output()?);
-        assert!(output.status == status && output.stderr.contains(cause), "{line}: {output}");
+        assert!(
+            output.status == status && output.stderr.contains(cause),
+            "{line}: {output}"
+        );
         assert_eq!(fs::read(&file)?, b"earlier");
     }
-    let status = vpapi(folder, &format!("{RECORD} -- false"))?.output()?.status;
+    let status = vpapi(folder, &format!("{RECORD} -- false"))?
+        .output()?
+        .status;
     assert_eq!(status.code(), Some(1));
     assert_eq!(fs::read(folder.join("perf.data.old"))?, b"earlier");
     Ok(())

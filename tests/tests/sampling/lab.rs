@@ -74,11 +74,20 @@ fn samples_that_are_lost_are_counted() -> Result<()> {
     let choked = Sampled::at(&lab, Place::Bare, line)?;
     assert!(choked.lost > 300 && choked.flaws == FLAW_OVERRUN);
     assert!((choked.calls() + choked.lost).abs_diff(500) <= 2);
-    let report = lab.host.check(lab.at(Place::Bare, "vpapi report /tmp/perf.data").1)?;
-    assert!(report.contains(&format!(", {} lost", choked.lost)), "{report}");
+    let report = lab
+        .host
+        .check(lab.at(Place::Bare, "vpapi report /tmp/perf.data").1)?;
+    assert!(
+        report.contains(&format!(", {} lost", choked.lost)),
+        "{report}"
+    );
 
     // A handler that outlasts its period still lets the program end.
-    let slow = Sampled::at(&lab, Place::Bare, "sampled 5000000 slow PAPI_TOT_CYC 100000")?;
+    let slow = Sampled::at(
+        &lab,
+        Place::Bare,
+        "sampled 5000000 slow PAPI_TOT_CYC 100000",
+    )?;
     assert!(slow.lost > 0 && slow.flaws == FLAW_THROTTLED);
 
     let line = "sampled 400000000 sample PAPI_TOT_CYC 1000000";
@@ -97,8 +106,14 @@ fn the_broker_refuses_what_it_must_not_or_cannot_give() -> Result<()> {
     for (line, cause) in [
         ("sampled 100 callers PAPI_TOT_CYC 1000000", "no call chains"),
         ("sampled 100 precise mem-loads 1000000", "PEBS or IBS"),
-        ("sampled 100 sample PAPI_TOT_CYC:k 1000000", "only the guest's user mode"),
-        ("sampled 100 overflow PAPI_TOT_CYC 9999", "every 10000 events"),
+        (
+            "sampled 100 sample PAPI_TOT_CYC:k 1000000",
+            "only the guest's user mode",
+        ),
+        (
+            "sampled 100 overflow PAPI_TOT_CYC 9999",
+            "every 10000 events",
+        ),
     ] {
         let said = refusal(&lab, line)?;
         assert!(said.contains(cause), "{line}: {said}");
@@ -106,12 +121,18 @@ fn the_broker_refuses_what_it_must_not_or_cannot_give() -> Result<()> {
     lab.agent.kill()?;
     lab.agent = lab.host.start_agent("version = 1\n")?;
     let said = refusal(&lab, "sampled 100 overflow PAPI_TOT_CYC 1000000")?;
-    assert!(said.contains("sampling = true") && said.contains("in software"), "{said}");
+    assert!(
+        said.contains("sampling = true") && said.contains("in software"),
+        "{said}"
+    );
     let line = "sampled 30000000 software PAPI_TOT_CYC 1000000";
     assert!(Sampled::at(&lab, Place::Broker, line)?.calls() > 0);
 
     let (machine, cmd) = lab.at(Place::Broker, "vpapi record -- sampled 10000000");
     let said = machine.run(cmd)?.stderr;
-    assert!(said.contains("on a timer") && said.contains("stolen time"), "{said}");
+    assert!(
+        said.contains("on a timer") && said.contains("stolen time"),
+        "{said}"
+    );
     Ok(())
 }

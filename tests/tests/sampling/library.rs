@@ -20,11 +20,20 @@ fn run(line: &str) -> Result<Sampled> {
 fn every_way_of_overflowing_reaches_its_handler() -> Result<()> {
     for how in ["overflow", "software", "profil", "threads"] {
         let sampled = run(&format!("1000000000 {how} perf::TASK-CLOCK 1000000"))?;
-        assert!(sampled.parts[0] > sampled.parts[2] + sampled.parts[3], "{sampled:?}");
-        assert!(sampled.calls() <= sampled.counted / 1_000_000 + 3, "{sampled:?}");
+        assert!(
+            sampled.parts[0] > sampled.parts[2] + sampled.parts[3],
+            "{sampled:?}"
+        );
+        assert!(
+            sampled.calls() <= sampled.counted / 1_000_000 + 3,
+            "{sampled:?}"
+        );
     }
     let software = run("1000000000 software perf::TASK-CLOCK 1000000")?;
-    assert_eq!(software.calls() + software.lost, software.counted / 1_000_000);
+    assert_eq!(
+        software.calls() + software.lost,
+        software.counted / 1_000_000
+    );
     assert!(run("100000000 read perf::TASK-CLOCK 500000")?.calls() > 0);
     Ok(())
 }
@@ -34,7 +43,10 @@ fn samples_reach_both_the_handler_and_the_file() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut command = sampled("1000000000 callers perf::TASK-CLOCK 250000 perf.data")?;
     let sampled = Sampled::parse(&stdout(command.current_dir(&folder))?)?;
-    assert_eq!((sampled.samples, &*sampled.source), (sampled.calls(), "kernel"));
+    assert_eq!(
+        (sampled.samples, &*sampled.source),
+        (sampled.calls(), "kernel")
+    );
     let report = stdout(&mut vpapi(folder.path(), "report")?)?;
     let share = 100.0 * sampled.parts[0] as f64 / sampled.calls() as f64;
     assert!((shares(&report)["sixty"] - share).abs() < 0.06, "{report}");
@@ -48,7 +60,10 @@ fn what_cannot_be_sampled_is_refused_with_its_cause() -> Result<()> {
         ("100 sample perf::TASK-CLOCK 0", "positive period"),
         ("100 sample io:::rchar 1000", "component"),
         ("100 sample NO_SUCH_EVENT 1000", "NO_SUCH_EVENT"),
-        ("100 sample perf::TASK-CLOCK 1000 /no/such/file", "/no/such/file"),
+        (
+            "100 sample perf::TASK-CLOCK 1000 /no/such/file",
+            "/no/such/file",
+        ),
         ("100 overflow perf::TASK-CLOCK -1", "negative"),
     ] {
         let output = Output::from(sampled(line)?.output()?);

@@ -15,7 +15,9 @@ fn a_profile_is_within_two_points_beside_busy_neighbours() -> Result<()> {
     let lab = Places::boot(&["sampled"])?;
     let _on_the_host = lab.host.steal()?;
     for place in Place::COUNTING {
-        let _beside = (place != Place::Bare).then(|| neighbour(lab.at(place, "").0)).transpose()?;
+        let _beside = (place != Place::Bare)
+            .then(|| neighbour(lab.at(place, "").0))
+            .transpose()?;
         assert_thirds(&record(&lab, place, "-e PAPI_TOT_CYC", WORK)?, 2.0);
     }
     Ok(())
@@ -52,7 +54,11 @@ fn samples_follow_threads_across_vcpus() -> Result<()> {
     let (host, [guest]) = Host::boot_with(host_spec(Arch::Arm64, &["sampled"])?, [spec])?;
     let (_agent, _neighbour) = (host.start_agent(AGENT_CONFIG)?, neighbour(&guest)?);
     let script = "taskset 1 sampled 100000000 & taskset 2 sampled 100000000; wait";
-    guest.check(command("vpapi record -c 200000 -- sh -c").arg(script).brokered())?;
+    guest.check(
+        command("vpapi record -c 200000 -- sh -c")
+            .arg(script)
+            .brokered(),
+    )?;
     let report = guest.check(command("vpapi report"))?;
     print!("{report}");
     assert!(!report.contains("missing"));

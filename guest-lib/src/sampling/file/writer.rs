@@ -10,13 +10,14 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use super::attributes;
 use super::{ARCHITECTURE, EVENT_NAMES, FILE_HEADER, MAGIC, NOTES, NOTES_VERSION, Notes, PLACE};
 use crate::sampling::{Summary, synthetic};
+use crate::sys::guarded::Guarded;
 
 /// The one event's attributes are followed by the place of its ids, of which it needs none.
 const EVENT: usize = attributes::SIZE + PLACE;
 const DATA: u64 = (FILE_HEADER + EVENT) as u64;
 
 pub(in crate::sampling) struct Writer {
-    file: File,
+    file: Guarded<File>,
     /// The section that names the event.
     names: Vec<u8>,
     pending: Vec<u8>,
@@ -36,7 +37,7 @@ impl Writer {
         let file = options.custom_flags(libc::O_NONBLOCK).open(path)?;
         file.write_all_at(&[&attributes[..], &[0; PLACE]].concat(), FILE_HEADER as u64)?;
         Ok(Self {
-            file,
+            file: Guarded::file(file),
             names,
             pending: Vec::new(),
             written: 0,
@@ -50,6 +51,8 @@ impl Writer {
     /// Moves the records to the file. They overwrite the sections, so the header leaves those
     /// out until they are whole again: whenever the process is killed, the file is sound.
     pub fn flush(&mut self, summary: &Summary, finished: bool) -> io::Result<()> {
+        let closed = || io::Error::other("the program closed the file");
+        self.file.checked().ok_or_else(closed)?;
         let mut bytes = std::mem::take(&mut self.pending);
         bytes.extend(synthetic::end_of_round());
         let (start, written) = (DATA + self.written, self.written + bytes.len() as u64);

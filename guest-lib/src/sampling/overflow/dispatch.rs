@@ -13,7 +13,7 @@ use vpapi_protocol::limits::MAX_EVENTS;
 use super::queue::Queue;
 use super::signal::{self, Interruption, Timer};
 use super::{Handler, NEVER, Threshold};
-use crate::sys::fork::Generation;
+use crate::sys::{fork::Generation, guarded::Guarded};
 
 /// The most calls for one event at one look at its count.
 const CATCH_UP: u64 = 1000;
@@ -54,7 +54,7 @@ pub(super) enum Trigger {
 
 pub(super) struct Interrupts {
     /// One for each kind of core. A set has them only once it has started.
-    events: OnceLock<Vec<OwnedFd>>,
+    events: OnceLock<Vec<Guarded<OwnedFd>>>,
     /// How many thresholds each interrupt stands for.
     stretch: AtomicU64,
     /// More than this in a window, and the kernel would soon pause the counter.
@@ -77,7 +77,10 @@ impl Interrupts {
 
     /// The kernel's own events take a new period only when they are put back to work.
     pub fn arm(&self, events: Vec<OwnedFd>, period: u64, software: bool) -> io::Result<()> {
-        for event in self.events.get_or_init(|| events) {
+        for event in self
+            .events
+            .get_or_init(|| events.into_iter().map(Guarded::event).collect())
+        {
             signal::set_signalling(event.as_fd(), true)?;
             perf::set_period(event, period)?;
             if software {
@@ -89,7 +92,7 @@ impl Interrupts {
     }
 
     pub fn disarm(&self) {
-        for event in self.events() {
+        for event in self.events().iter().filter_map(Guarded::checked) {
             let _ = signal::set_signalling(event.as_fd(), false);
             let _ = perf::set_period(event, NEVER);
         }
@@ -99,7 +102,7 @@ impl Interrupts {
         self.stretch.load(Relaxed) > 1
     }
 
-    fn events(&self) -> &[OwnedFd] {
+    fn events(&self) -> &[Guarded<OwnedFd>] {
         self.events.get().map_or(&[], Vec::as_slice)
     }
 
