@@ -85,13 +85,11 @@ impl Machine {
             && VIRTUAL_PRODUCTS.iter().any(|name| product.contains(name))
     }
 
-    /// Whether the kernel has set up a paravirtual steal clock. Other hypervisors' clocks show
-    /// only by the steal that they report.
+    /// Whether the kernel shows that it has set up a steal clock. Others, KVM's on x86 among
+    /// them, show only by the steal that they report.
     pub fn has_steal_driver(&self) -> bool {
-        let states = self.text("sys/devices/system/cpu/hotplug/states");
-        ["pvtime", "x86/kvm:"]
-            .iter()
-            .any(|state| states.contains(state))
+        self.text("sys/devices/system/cpu/hotplug/states")
+            .contains("pvtime")
             || self.text("sys/hypervisor/type") == "xen"
     }
 

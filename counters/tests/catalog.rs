@@ -91,7 +91,7 @@ fn an_arm_event_that_the_pmu_does_not_list_is_unavailable() {
     ];
     let (_root, sparse) = machine(NEOVERSE_N1, &pmu);
     assert_eq!(encodings(&sparse, "PAPI_L1_DCA"), [(4, 4)]);
-    assert_eq!(encodings(&sparse, "L1D_CACHE"), [(8, 4)]);
+    assert_eq!(encodings(&sparse, "L1D_CACHE"), [(4, 4)]);
     assert_eq!(encodings(&sparse, "r0003"), [(4, 3)]);
     for preset in ["PAPI_L1_DCM", "PAPI_L1_DCH", "PAPI_FP_INS"] {
         assert!(

@@ -199,9 +199,9 @@ fn perf() -> Finding {
 }
 
 fn hardware() -> Finding {
-    if pmu::is_mediated("/".as_ref()) {
+    if let Some(cause) = pmu::host_obstacle() {
         let remedy = "The agent opens no hardware counter here, so it keeps no VM from starting.";
-        return finding("PMU", Err::<&str, _>(pmu::MEDIATED), remedy);
+        return finding("PMU", Err::<&str, _>(cause), remedy);
     }
     let outcome = match pmu::size() {
         0 => Err("no hardware event can be opened"),

@@ -4,6 +4,8 @@ use std::{fs, path::Path, sync::OnceLock};
 
 use perf_event::{Builder, events::Hardware};
 
+use vpapi_counters::machine::Machine;
+
 use crate::discovery::Command;
 
 /// Why no guest's events can be counted on a host with a mediated vPMU.
@@ -24,8 +26,37 @@ pub fn obstacle(command: &Command) -> Option<&'static str> {
     if command.confidential {
         return Some("the VM is confidential, so the host cannot count in it");
     }
+    host_obstacle()
+}
+
+/// Why hardware events cannot be counted in any VM of this host.
+pub fn host_obstacle() -> Option<&'static str> {
+    static FLAW: OnceLock<Option<&str>> = OnceLock::new();
     // Read each time: KVM may be loaded again with other parameters.
-    is_mediated("/".as_ref()).then_some(MEDIATED)
+    let mediated = is_mediated("/".as_ref()).then_some(MEDIATED);
+    mediated.or_else(|| *FLAW.get_or_init(|| flaw(&Machine::this())))
+}
+
+/// Why guest-only counters would open here, and then count something else.
+fn flaw(machine: &Machine) -> Option<&'static str> {
+    if let Some(vendor) = machine.cpuinfo("vendor_id") {
+        // KVM drops the GuestOnly and HostOnly bits that its guest writes.
+        let amd = ["AuthenticAMD", "HygonGenuine"].contains(&vendor.as_str());
+        return (amd && machine.is_virtual() && machine.has_pmu())
+            .then_some("this host is itself a VM, and AMD's vPMU cannot tell its guests from it");
+    }
+    // Arm's KVM used to let a counter into a guest's user mode only when it loaded the vCPU.
+    let release = machine.text("proc/sys/kernel/osrelease");
+    let version: Vec<u32> = release
+        .split(['.', '-'])
+        .take(2)
+        .flat_map(str::parse)
+        .collect();
+    let is_mended = version >= vec![6, 6]
+        || machine
+            .text("proc/kallsyms")
+            .contains("kvm_vcpu_pmu_resync_el0");
+    (!is_mended).then_some("before Linux 6.6, an arm64 host loses counts of a guest's user mode")
 }
 
 /// How many general counters each CPU has: the largest group that the kernel accepts.
@@ -39,7 +70,8 @@ pub fn size() -> usize {
     };
     *SIZE.get_or_init(|| {
         let mut builder = Builder::new(event);
-        builder.exclude_guest(true);
+        // Arm's driver counts a disabled leader only if it is to be enabled on exec.
+        builder.exclude_guest(true).enable_on_exec(true);
         let Ok(mut leader) = builder.build() else {
             return 0;
         };
@@ -55,6 +87,29 @@ pub fn size() -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_old_arm_kernel_is_refused_unless_it_has_the_fix() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("proc/sys/kernel")).unwrap();
+        for (release, symbols, refused) in [
+            ("6.1.0-28-arm64", "0 T kvm_vcpu_pmu_restore_guest", true),
+            (
+                "5.14.0-503.el9.aarch64",
+                "0 T kvm_vcpu_pmu_resync_el0",
+                false,
+            ),
+            ("6.12.9+bpo-arm64", "", false),
+        ] {
+            fs::write(root.path().join("proc/sys/kernel/osrelease"), release).unwrap();
+            fs::write(root.path().join("proc/kallsyms"), symbols).unwrap();
+            assert_eq!(
+                flaw(&Machine::at(root.path())).is_some(),
+                refused,
+                "{release}"
+            );
+        }
+    }
 
     #[test]
     fn mediation_is_read_from_the_modules_parameter() {

@@ -161,7 +161,7 @@ fn steal_clock(facts: &Facts) -> Verdict {
         ok("the kernel reports steal, in ticks of 10 ms")
     } else {
         lacking(
-            "the kernel reports no steal, so only a broker can",
+            "the kernel has reported no steal: there has been none, or only a broker can tell",
             &[fix, "the guest's kernel needs CONFIG_PARAVIRT"],
         )
     }

@@ -96,10 +96,21 @@ impl Catalog {
         if let Some(native) = generic::resolve(name, self)? {
             return Ok(native);
         }
-        match sysfs::resolve(name, self.cores())? {
-            Some(native) => Ok(native),
-            None => pfm::resolve(name, self.cores()),
+        let mut native = match sysfs::resolve(name, self.cores())? {
+            Some(native) => native,
+            None => pfm::resolve(name, self.cores())?,
+        };
+        // A lone PMU also answers to the raw type. Under its own it would pass for a second PMU.
+        if let [core] = &self.cores().0[..] {
+            for encoding in native
+                .encodings
+                .iter_mut()
+                .filter(|encoding| encoding.kind == core.kind)
+            {
+                encoding.kind = perf_event_open_sys::bindings::PERF_TYPE_RAW;
+            }
         }
+        Ok(native)
     }
 
     fn cores(&self) -> &Cores {

@@ -52,6 +52,12 @@ pub fn zones(root: &Path) -> Vec<Zone> {
         .into_iter()
         .flatten();
     let mut zones: Vec<_> = entries.flatten().filter_map(zone).collect();
+    // AMD's `core` is one core's, and some kernels show the whole package once for each die.
+    let vendor = crate::machine::Machine::at(root).cpuinfo("vendor_id");
+    if matches!(vendor.as_deref(), Some("AuthenticAMD" | "HygonGenuine")) {
+        let is_first_die = |name: &str| name.split_once("-die-").is_none_or(|(_, die)| die == "0");
+        zones.retain(|zone| zone.name != "core" && is_first_die(&zone.name));
+    }
     zones.sort();
     zones
 }
@@ -59,6 +65,31 @@ pub fn zones(root: &Path) -> Vec<Zone> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn amds_zones_that_mislead_are_left_out() {
+        let mut files = vec![("proc/cpuinfo".to_owned(), "vendor_id\t: AuthenticAMD\n")];
+        for (id, name) in [
+            ("0", "package-0-die-0"),
+            ("0:0", "core"),
+            ("1", "package-0-die-1"),
+        ] {
+            files.push((format!("sys/class/powercap/intel-rapl:{id}/name"), name));
+            files.push((
+                format!("sys/class/powercap/intel-rapl:{id}/max_energy_range_uj"),
+                "9",
+            ));
+        }
+        let files: Vec<_> = files
+            .iter()
+            .map(|(path, text)| (path.as_str(), *text))
+            .collect();
+        let names: Vec<_> = zones(text::fixture(&files).path())
+            .into_iter()
+            .map(|zone| zone.name)
+            .collect();
+        assert_eq!(names, ["package-0-die-0"]);
+    }
 
     #[test]
     fn a_package_is_counted_once() {

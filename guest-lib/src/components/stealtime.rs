@@ -157,7 +157,7 @@ mod tests {
         );
         root.write(
             "sys/devices/system/cpu/hotplug/states",
-            "201: x86/kvm:online\n",
+            "201: hypervisor/arm/pvtime:online\n",
         );
         assert_eq!(cpus(root.path()).unwrap(), [None, Some(0), Some(1)]);
     }

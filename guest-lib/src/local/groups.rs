@@ -211,7 +211,8 @@ impl Opener<'_> {
             .read_format(GROUP_FORMAT)
             .inherit(self.options.inherit);
         match self.options.target {
-            Target::Caller => builder.observe_self(),
+            // An event that counts guests would clash with VMs that have a mediated vPMU.
+            Target::Caller => builder.observe_self().exclude_guest(true),
             Target::Thread(id) => builder.observe_pid(id),
             Target::Cpu(cpu) => builder.any_pid().one_cpu(cpu as usize),
         };

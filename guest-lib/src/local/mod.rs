@@ -8,6 +8,8 @@ mod usage;
 
 use std::sync::OnceLock;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use vpapi_counters::{catalog::Plan, machine::Machine};
 
 use self::counters::Counters;
@@ -18,18 +20,24 @@ use self::usage::UsageMeter;
 use crate::meter::Meter;
 use crate::{Error, ErrorKind, Options, Result, Source};
 
-/// Whether this is a guest.
+/// Whether this is a guest. While the machine cannot be read, it is taken for one.
 pub(crate) fn is_virtual() -> bool {
     static VIRTUAL: OnceLock<bool> = OnceLock::new();
-    *VIRTUAL.get_or_init(|| Machine::this().is_virtual())
+    match VIRTUAL.get() {
+        Some(&known) => known,
+        None => {
+            spare_descriptors().is_err() || *VIRTUAL.get_or_init(|| Machine::this().is_virtual())
+        }
+    }
 }
 
-/// What the PMU that this kernel drives is called.
-pub(crate) fn pmu() -> Source {
-    if is_virtual() {
-        Source::Vpmu
-    } else {
-        Source::Pmu
+/// Fails unless a folder and a file in it can be opened. What is read about the machine is
+/// kept, and a file that could not be opened would pass for one that is missing.
+pub(crate) fn spare_descriptors() -> Result<()> {
+    let open = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    match open().and_then(|_held| open()) {
+        Err(error @ (Errno::MFILE | Errno::NFILE)) => Err(Error::system("open a file", error)),
+        _ => Ok(()),
     }
 }
 

@@ -69,6 +69,9 @@ impl Wiring {
             );
             return Err(Error::new(ErrorKind::Limit, cause));
         }
+        if !names.is_empty() {
+            local::spare_descriptors()?;
+        }
         let options = &Options {
             source: options.source.or(Config::get()?.source),
             ..*options

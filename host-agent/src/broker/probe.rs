@@ -152,12 +152,13 @@ impl Probe {
             }
         }
         let mut leader = sampling(self.tracepoints.entry, self.vcpu, SampleFlag::READ).build()?;
+        // Before Linux 6.2 this fails once a member has moved the leader to a PMU.
+        perf::redirect(&leader, &self.exits)?;
         let members = vec![Member {
             counter: builder.build_with_group(&mut leader)?,
             slot,
             latest: None,
         }];
-        perf::redirect(&leader, &self.exits)?;
         perf::set_enabled(&leader, true)?;
         self.groups.push(Group {
             members,

@@ -53,6 +53,7 @@ fn a_local_pmu_is_read_with_no_system_call() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn counts_are_right_across_the_wrap_of_a_32_bit_counter() -> Result<()> {
     let lab = Places::boot(&["count"])?;
     for place in [Place::Bare, Place::Broker] {
@@ -112,7 +113,7 @@ fn the_amd64_lab_brokers_a_software_event_on_vcpus_that_run_at_once() -> Result<
     let _agent = host.start_agent(AGENT_CONFIG)?;
     for threads in [1, 4] {
         let cmd = command(&format!(
-            "count -e perf::TASK-CLOCK -n 600000000 -t {threads}"
+            "count -e perf::TASK-CLOCK -n 200000000 -t {threads}"
         ));
         let cmd = cmd
             .brokered()

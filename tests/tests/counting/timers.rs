@@ -17,7 +17,8 @@ fn virtual_time_leaves_out_steal_and_never_runs_backwards() -> Result<()> {
             "the neighbour takes half the time: {real:?}"
         );
         virtual_time.assert_within(percent, place.source());
-        stolen.assert_within(percent, place.source());
+        // Its truth is all time beyond the loop's, so it holds the interrupts and exits too.
+        stolen.assert_within(percent + 1.0, place.source());
 
         // The program fails if the clock falls between any two of these calls.
         lab.measure(place, "virtual_time 500000000 500")?[0].assert_within(10.0, place.source());
