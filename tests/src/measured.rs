@@ -59,6 +59,12 @@ impl Measured {
         (self.low..=self.high).contains(&self.truth)
     }
 
+    /// Whether the bounds miss the truth by no more than the lab's PMU overcounts. Now and then it
+    /// counts an interrupted instruction twice, on every source.
+    pub fn holds_truth_but_for_the_pmu(&self) -> bool {
+        (self.low.saturating_sub(2)..=self.high).contains(&self.truth)
+    }
+
     /// Whether the library calls it exact.
     pub fn is_exact(&self) -> bool {
         self.flags & 0x1 != 0

@@ -97,8 +97,11 @@ impl Command {
                 command.monitors.extend(api.map(PathBuf::from));
                 let platform = value("--platform").map(|text| qemu::Options::parse(&text, ""));
                 if let Some(platform) = platform {
-                    command.identity.uuid = platform.get("uuid").map(str::to_owned);
-                    let on = |key| platform.get(key) == Some("on");
+                    command.identity.uuid = platform
+                        .get("system_uuid")
+                        .or(platform.get("uuid"))
+                        .map(str::to_owned);
+                    let on = |key| matches!(platform.get(key), Some("on" | "true"));
                     command.confidential = on("tdx") || on("sev_snp");
                 }
             }

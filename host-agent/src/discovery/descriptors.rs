@@ -39,6 +39,8 @@ pub struct Descriptors {
     pub vhost_vsock: bool,
     /// It holds an io_uring.
     pub io_uring: bool,
+    /// It shares the guest's memory, as Firecracker does only for a vhost-user disk.
+    pub shares_memory: bool,
     /// Its taps.
     pub taps: BTreeSet<Tap>,
     /// The kernel's names for the block devices that it holds.
@@ -71,6 +73,12 @@ impl Descriptors {
         Ok(found)
     }
 
+    /// KVM's id of each vCPU, in order. Firecracker holds two descriptors for each.
+    pub fn kvm_ids(&self) -> Vec<u32> {
+        let ids: BTreeSet<_> = self.vcpus.values().copied().collect();
+        ids.into_iter().collect()
+    }
+
     fn add(&mut self, root: &Path, process: &Path, fd: i32, target: &str) {
         let number_after = |prefix| target.strip_prefix(prefix)?.parse::<u32>().ok();
         let info = |key: &str| {
@@ -81,6 +89,7 @@ impl Descriptors {
         match target.trim_end_matches(" (deleted)") {
             "anon_inode:kvm-vm" => self.kvm = true,
             "anon_inode:[io_uring]" => self.io_uring = true,
+            "/memfd:guest_mem" => self.shares_memory = true,
             "/dev/vhost-vsock" => self.vhost_vsock = true,
             "/dev/net/tun" => {
                 let macvtap = false;
@@ -173,6 +182,7 @@ mod tests {
             macvtap,
         };
         let expected = Descriptors {
+            shares_memory: false,
             kvm: true,
             vcpus: [(1, 4)].into(),
             vcpu_stats: [(4, 2)].into(),

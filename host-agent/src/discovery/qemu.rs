@@ -72,7 +72,21 @@ impl Options {
 }
 
 const REMOTE: &[&str] = &[
-    "rbd", "nbd", "nbd+unix", "iscsi", "gluster", "nfs", "ssh", "http", "https", "pbs", "nvme",
+    "rbd",
+    "nbd",
+    "nbd+unix",
+    "iscsi",
+    "gluster",
+    "nfs",
+    "ssh",
+    "http",
+    "https",
+    "pbs",
+    "nvme",
+    "nvme-io_uring",
+    "virtio-blk-vhost-vdpa",
+    "virtio-blk-vhost-user",
+    "virtio-blk-vfio-pci",
 ];
 
 pub(super) fn parse(arguments: &[String]) -> Command {
@@ -131,9 +145,14 @@ fn device(command: &mut Command, options: &Options) {
     let driver = options.get("driver").unwrap_or_default();
     if driver.starts_with("vhost-vsock") {
         command.cid = options.get("guest-cid").and_then(number);
-    } else if ["vhost-user-blk", "vhost-user-scsi", "vhost-scsi"]
-        .iter()
-        .any(|d| driver.starts_with(d))
+    } else if [
+        "vhost-user-blk",
+        "vhost-user-scsi",
+        "vhost-scsi",
+        "scsi-generic",
+    ]
+    .iter()
+    .any(|d| driver.starts_with(d))
     {
         let name = options
             .get("id")

@@ -38,6 +38,8 @@ pub fn vcpu_threads(
     if !named.is_empty() {
         return Ok(named.into_iter().collect());
     }
+    // KVM's own worker is cloned inside KVM_RUN, and seems to be in that call for ever.
+    tasks.retain(|(_, stat, _)| !stat.name.starts_with("kvm-"));
     tasks.retain(|(_, stat, task)| {
         let call = || fs::read_to_string(task.join("syscall")).unwrap_or_default();
         stat.guest_ticks > 0 || run_descriptor(&call()).is_some_and(|fd| vcpus.contains_key(&fd))

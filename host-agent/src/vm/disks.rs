@@ -16,7 +16,7 @@ impl Vm {
             .command
             .remote_disks
             .iter()
-            .filter(|(_, kind)| kind.starts_with("vhost"));
+            .filter(|(_, kind)| kind.starts_with("vhost") || kind == "scsi-generic");
         disks.extend(
             outside
                 .map(remote)
@@ -33,11 +33,15 @@ impl Vm {
     ) -> Vec<Device<DiskIo>> {
         let (command, devices) = (&self.command, &layout.descriptors.block_devices);
         let is_qemu = self.vmm == Vmm::Qemu;
+        let is_device = |file: &String| {
+            let name = file.strip_prefix("/dev/");
+            name.is_some_and(|name| !name.starts_with("fdset/") && !name.starts_with("shm/"))
+        };
+        // The command line does not know what was plugged in later.
+        let known = devices.len() + command.remote_disks.len();
         let only_devices = is_qemu
-            && command
-                .disk_files
-                .iter()
-                .all(|file| file.starts_with("/dev/"));
+            && command.disk_files.iter().all(is_device)
+            && (layout.domain.as_ref()).is_none_or(|domain| domain.disks.len() <= known);
         let mut disks: Vec<_> = if only_devices {
             devices.iter().map(|name| block_device(name)).collect()
         } else {
@@ -60,6 +64,9 @@ impl Vm {
             vec![all]
         };
         disks.extend(command.remote_disks.iter().map(remote));
+        if self.vmm == Vmm::Firecracker && layout.descriptors.shares_memory {
+            disks.push(remote(&("vhost-user".into(), "vhost-user-blk".into())));
+        }
         disks.extend(passed_through(layout, Passthrough::STORAGE));
         disks
     }

@@ -9,7 +9,7 @@ use super::Vm;
 impl Vm {
     /// The exits of all vCPUs: the sum of `vcpus` if each is known, or else what debugfs says.
     pub fn exits(&self, vcpus: &[Option<ExitCounts>]) -> Result<ExitCounts, String> {
-        if vcpus.is_empty() || vcpus.contains(&None) {
+        if !self.last_layout().has_every_vcpu() || vcpus.is_empty() || vcpus.contains(&None) {
             return self.in_debugfs(KvmDebugStats::read);
         }
         let mut sum = ExitCounts::default();
@@ -28,7 +28,7 @@ impl Vm {
         let vcpus = layout.vcpus.iter().map(|vcpu| Some(vcpu.exits()?.total));
         match vcpus
             .sum::<Option<u64>>()
-            .filter(|_| !layout.vcpus.is_empty())
+            .filter(|_| layout.has_every_vcpu())
         {
             Some(total) => Ok(total),
             None => self.in_debugfs(KvmDebugStats::total),

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use vpapi_counters::host::Cgroup;
+use vpapi_counters::host::{Cgroup, TaskStat};
 use vpapi_snapshot::Identity;
 
 use super::{Vcpu, Vm};
@@ -32,6 +32,8 @@ pub struct Layout {
     pub descriptors: Descriptors,
     /// The vCPUs whose threads are known, in order.
     pub vcpus: Vec<Arc<Vcpu>>,
+    /// How many vCPUs were unplugged. QEMU ends their threads, and keeps their descriptors.
+    pub parked: usize,
     /// The control groups whose CPU quotas bind them, if that can be told.
     pub quotas: Option<BTreeSet<Cgroup>>,
 }
@@ -39,7 +41,13 @@ pub struct Layout {
 impl Layout {
     /// How many vCPUs there are, known threads or not.
     pub fn vcpu_count(&self) -> usize {
-        self.vcpus.len().max(self.descriptors.vcpus.len())
+        let plugged = self.descriptors.kvm_ids().len().saturating_sub(self.parked);
+        self.vcpus.len().max(plugged)
+    }
+
+    /// Whether every vCPU that KVM has made for it has a known thread.
+    pub fn has_every_vcpu(&self) -> bool {
+        self.vcpus.len() >= self.descriptors.kvm_ids().len().max(1)
     }
 }
 
@@ -97,10 +105,18 @@ impl Cache {
         let vouched_for = descriptors.vhost_vsock || matches!(vm.vmm, Vmm::Declared(_));
 
         // KVM's ids may have holes, but are in the order of the guest's numbers.
-        let mut kvm_ids: Vec<_> = descriptors.vcpus.values().collect();
-        kvm_ids.sort_unstable();
+        let kvm_ids = descriptors.kvm_ids();
         let threads = vcpu_threads(process.folder(), &vm.vmm, &descriptors.vcpus)?;
         let all_known = threads.len() == kvm_ids.len();
+        let is_named = |&(_, thread): &(u32, i32)| {
+            TaskStat::read(&process.task(thread)).is_ok_and(|stat| stat.name.ends_with("/KVM"))
+        };
+        let threadless = kvm_ids.len().saturating_sub(threads.len());
+        let parked = if threadless > 0 && threads.iter().any(is_named) {
+            threadless
+        } else {
+            0
+        };
         let mut vcpus = Vec::new();
         for (position, (index, thread)) in threads.into_iter().enumerate() {
             let same = |vcpu: &&Arc<Vcpu>| vcpu.thread == thread && vcpu.time().is_ok();
@@ -129,6 +145,7 @@ impl Cache {
             domain,
             descriptors,
             vcpus,
+            parked,
             quotas,
         });
         Ok(())

@@ -31,7 +31,7 @@ fn main() -> Result<()> {
         ],
         2,
     );
-    let (mut runs, mut outside, mut large) = (0, 0, Vec::new());
+    let (mut runs, mut outside, mut overcounted, mut large) = (0, 0, 0, Vec::new());
     for (power, seeds) in SIZES {
         for neighbour in NEIGHBOURS {
             eprintln!("10^{power} instructions beside {neighbour}");
@@ -46,7 +46,10 @@ fn main() -> Result<()> {
             runs += seeds;
             for reading in readings.iter().filter(|reading| !reading.holds_truth()) {
                 eprintln!("outside its bounds: {reading:?}");
-                outside += 1;
+                match reading.holds_truth_but_for_the_pmu() {
+                    true => overcounted += 1,
+                    false => outside += 1,
+                }
             }
             let widths: Vec<_> = readings
                 .iter()
@@ -75,6 +78,7 @@ fn main() -> Result<()> {
         }
     }
     println!("{rows}\n\nThe truth was outside the bounds in {outside} of {runs} scenarios.");
+    println!("In {overcounted} more, the PMU itself counted an instruction or two too many.");
     println!(
         "Preempted regions of 10^7 or more have median bounds of ±{:.2}%.\n",
         median(large)
