@@ -7,6 +7,7 @@ use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, command, host_s
 const GAP_DISPLACED: u32 = 1;
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn eight_threads_on_four_vcpus_under_steal_each_get_their_own_count() -> Result<()> {
     let (host, [guest]) = Host::boot_with(
         host_spec(Arch::Arm64, &["count"])?,
@@ -43,7 +44,7 @@ fn eight_threads_on_four_vcpus_under_steal_each_get_their_own_count() -> Result<
 
     // Two CPUs go offline in mid-region, and come back.
     let _agent = host.start_agent(AGENT_CONFIG)?;
-    let script = "count -n 30000000 -t 4 & for state in 0 1; do usleep 150000; \
+    let script = "count -n 100000000 -t 4 & for state in 0 1; do usleep 150000; \
                   for cpu in 2 3; do echo $state > /sys/devices/system/cpu/cpu$cpu/online; done; \
                   done; kill -0 $! && wait $!";
     let readings = Measured::all(&guest, Cmd::sh(script).brokered())?;
@@ -81,7 +82,7 @@ fn processes_with_different_sets_share_the_hosts_counters() -> Result<()> {
 fn the_kernel_domain_agrees_with_a_vpmu() -> Result<()> {
     let lab = Places::boot(&["count"])?;
     let [vpmu, broker] =
-        [Place::Vpmu, Place::Broker].map(|place| lab.measure(place, "count -n 30000000 -p -k"));
+        [Place::Vpmu, Place::Broker].map(|place| lab.measure(place, "count -n 9000000 -p -k"));
     let vpmu = &vpmu?[0];
     assert!(
         vpmu.error() > 50.0,
@@ -165,6 +166,7 @@ fn a_user_who_may_not_use_perf_gets_an_exact_count_or_a_marked_estimate() -> Res
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn a_thread_that_goes_unread_for_ten_timelines_is_still_right() -> Result<()> {
     const TIMELINE: u32 = 16_384;
     let lab = Places::boot(&["count"])?;

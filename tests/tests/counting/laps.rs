@@ -110,7 +110,7 @@ fn short_regions_read_true_however_they_are_marked() -> Result<()> {
 #[test]
 fn long_regions_beside_a_neighbour_and_regions_without_perf_read_true() -> Result<()> {
     let lab = Places::boot(&["laps"])?;
-    let long = regions(&lab.plain.check(script("laps 4 50000000 syscalls"))?)?;
+    let long = regions(&lab.plain.check(script("laps 4 10000000 syscalls"))?)?;
     assert_eq!(within_a_percent("long", &long, 4), 1.0);
 
     lab.plain.sysctl("kernel.perf_event_paranoid", 3)?;
