@@ -41,6 +41,15 @@ pub(crate) fn spare_descriptors() -> Result<()> {
     }
 }
 
+/// What the PMU that this kernel drives is called.
+pub(crate) fn pmu() -> Source {
+    if is_virtual() {
+        Source::Vpmu
+    } else {
+        Source::Pmu
+    }
+}
+
 /// A meter on the PMU that this kernel drives.
 pub(crate) fn hardware(plan: &Plan, options: &Options) -> Result<Box<dyn Meter>> {
     let source = pmu();
