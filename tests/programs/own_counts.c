@@ -72,6 +72,16 @@ static void rates(void) {
     show("instructions in 1000 cycles", 1000, ipc * 1000);
 }
 
+/* The lab's one CPU runs nothing else in user mode. */
+static void whole_cpu(void) {
+    int set = PAPI_NULL;
+    MUST(PAPI_create_eventset(&set));
+    MUST(PAPI_assign_eventset_component(set, 0));
+    MUST(PAPI_set_opt(PAPI_CPU_ATTACH, &(PAPI_option_t){.cpu = {.eventset = set, .cpu_num = 0}}));
+    MUST(PAPI_add_event(set, PAPI_TOT_INS));
+    show("whole CPU", 6 * UNIT, count(set, 6 * UNIT));
+}
+
 static int interrupted_set;
 static volatile int handled, backwards;
 
@@ -117,6 +127,7 @@ int main(void) {
     child();
     rates();
     context_switches();
+    whole_cpu();
     signals();
     threads();
     return 0;

@@ -13,7 +13,7 @@ use super::bell::Bell;
 use super::spans::{Switch, SwitchKind, Tracker};
 use crate::local::explain;
 use crate::sys::guarded::Guarded;
-use crate::{Error, ErrorKind, Options, Result, Target};
+use crate::{Options, Result, Target};
 
 /// Room for 5,400 switches. The collector is woken at a quarter of it.
 const RING_BYTES: usize = 128 * 1024;
@@ -49,11 +49,10 @@ impl Watch {
         let thread = match options.target {
             Target::Caller => 0,
             Target::Thread(id) => id,
-            Target::Cpu(_) => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "the broker counts for threads, not for whole CPUs",
-                ));
+            Target::Cpu(cpu) => {
+                return Self::whole_cpu(cpu)
+                    .map(|watch| vec![watch])
+                    .map_err(|error| explain("a whole CPU", false, 0, &error));
             }
         };
         let watches = if thread == 0 && !options.inherit {
@@ -94,6 +93,22 @@ impl Watch {
         };
         watches
             .map_err(|error| explain("context switches, which the broker needs", false, 2, &error))
+    }
+
+    /// A ring that stays empty, with a clock that always runs: all of the CPU's time is one span.
+    fn whole_cpu(cpu: u32) -> io::Result<Self> {
+        let mut builder = Builder::new(Software::CPU_CLOCK);
+        builder.any_pid().one_cpu(cpu as usize);
+        let bytes = SMALL_RING_BYTES.max(rustix::param::page_size());
+        Ok(Self {
+            ring: Guarded::event(builder.read_format(GROUP_FORMAT).build()?.sampled(bytes)?),
+            tracker: Tracker::since(0),
+            bell: None,
+            knocker: None,
+            bytes,
+            reported: false,
+            cpu: Some(cpu),
+        })
     }
 
     fn one(mut builder: Builder<'_>, cpu: Option<u32>, sizes: &[usize]) -> io::Result<Self> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use vpapi_lab::{Arch, Cmd, Error, Output};
+use vpapi_lab::{Arch, Error, Output};
 use vpapi_tests::upstream::{Library, Suite, TIMED_OUT, Verdict, Workload};
 use vpapi_tests::{Exceptions, Places, Target, host_spec};
 
@@ -77,12 +77,6 @@ fn main() -> Result<ExitCode> {
         let mut spec = host_spec(Arch::Arm64, &[])?;
         spec.files.push(suite.folder.clone());
         let lab = Places::boot_with(spec)?;
-        // ctests/shlib loads it by the name that only the development package has.
-        let (machine, link) = lab.send(
-            in_lab,
-            Cmd::sh("cd /lib/*-linux-gnu && ln -s libcrypt.so.1 libcrypt.so"),
-        );
-        machine.check(link)?;
         faults += compare(place, &suite, arguments.quick, |test, library| {
             let (machine, cmd) = lab.send(in_lab, Suite::lab_command(test, library));
             match machine.run(cmd.timeout(limit)) {

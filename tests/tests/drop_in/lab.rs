@@ -44,7 +44,7 @@ fn threads_children_handlers_and_regions_get_their_own_counts() -> Result<()> {
             };
             assert_near(value.parse()?, truth.parse()?, &format!("{source}, {name}"));
         }
-        assert_eq!(output.lines().count(), 16, "{output}");
+        assert_eq!(output.lines().count(), 17, "{output}");
 
         let script = "regions 2> /dev/null && grep -l outer papi_hl_output/* | xargs cat";
         let report = machine.check(here(Cmd::sh(script).env("PAPI_EVENTS", "PAPI_TOT_INS")))?;
