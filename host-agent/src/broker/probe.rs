@@ -18,6 +18,8 @@ use super::tracepoints::Tracepoints;
 
 /// Room for about 2,000 exits. The agent is woken at half of it.
 const RING_BYTES: usize = 256 * 1024;
+/// More than a ring holds. A vCPU that exits in a loop can refill it as fast as it is read.
+pub const RING_RECORDS: usize = RING_BYTES / 32;
 /// Counters in a group that takes turns. Small groups pack any PMU well.
 const ROTATING_GROUP: usize = 3;
 /// How often to look for the exit that reading a running vCPU's counters forces.
@@ -183,10 +185,14 @@ impl Probe {
 
     /// Moves the ring's records to the timeline.
     pub fn drain(&mut self, listener: &mut impl Listener, drained: &mut Drained) {
+        self.drain_some(RING_RECORDS, listener, drained);
+    }
+
+    /// Moves at most `most` of them.
+    pub fn drain_some(&mut self, most: usize, listener: &mut impl Listener, drained: &mut Drained) {
         let mut buffer = [0; 16 + GroupRead::MAX_BYTES];
         let exits = self.exits.id();
-        // A vCPU that exits in a loop can refill the ring as fast as it is read.
-        for _ in 0..RING_BYTES / 32 {
+        for _ in 0..most {
             let Some(record) = self.exits.next_record() else {
                 break;
             };

@@ -144,7 +144,7 @@ impl Tenant {
                 Some(&Default::default()),
             );
             let before = vm.drained.samples;
-            vm.drain();
+            vm.drain_politely().await;
             let drained = std::mem::take(&mut vm.drained);
             self.totals.samples.fetch_add(drained.samples, Relaxed);
             self.totals.lost_samples.fetch_add(drained.lost, Relaxed);

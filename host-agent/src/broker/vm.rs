@@ -15,7 +15,7 @@ use super::attribution::Counter;
 use super::bank::Bank;
 use super::clock::Clock;
 use super::lane::{Arrival, CpuMap, Hit, Lane, Timelines, Vcpu};
-use super::probe::{Drained, Listener};
+use super::probe::{Drained, Listener, RING_RECORDS};
 use super::{Guest, ceiling};
 
 const LANE_BYTES: u64 = MARK_TAGS as u64 * MARK_STRIDE;
@@ -155,6 +155,21 @@ impl Vm {
             .0
             .get(&ticket.address)
             .map_or(0, |lane| lane.counters.len())
+    }
+
+    /// Empties every ring in slices, between which the thread serves other VMs.
+    pub async fn drain_politely(&mut self) {
+        const SLICE: usize = 64;
+        for probe in &mut self.bank.probes {
+            for _ in 0..RING_RECORDS / SLICE {
+                let before = self.drained.samples;
+                probe.drain_some(SLICE, &mut self.lanes, &mut self.drained);
+                if self.drained.samples - before < SLICE as u64 {
+                    break;
+                }
+                tokio::task::yield_now().await;
+            }
+        }
     }
 
     /// Empties every ring.
