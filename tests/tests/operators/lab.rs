@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use vpapi_lab::{Arch, Cmd, Guest, GuestSpec, Host, Job};
 use vpapi_snapshot::{Mode, Snapshot, Vm};
-use vpapi_tests::{checkout, host_spec};
+use vpapi_tests::{Places, checkout, host_spec};
 
 use crate::prometheus::assert_every_query_has_data;
 use crate::support::{HOSTILE, assert_near, count, eventually, snapshot, vm};
@@ -40,7 +40,7 @@ fn boot() -> Result<(Host, [Guest; 2])> {
         ),
         guest("second", 4, ["-name", "debug-threads=off"]),
     ];
-    let spec = host_spec(Arch::Arm64, &["figures", "confine", "forwarding_vmm"])?;
+    let spec = host_spec(Arch::Arm64, &["figures", "confine"])?;
     let (host, guests) = Host::boot_with(spec, guests)?;
     host.check(Cmd::sh(
         "zone=/run/fixture/sys/class/powercap/intel-rapl:0; mkdir -p $zone; cd $zone
@@ -83,6 +83,7 @@ fn open_counters(host: &Host, agent: &Job) -> Result<usize> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn two_guests_get_their_own_figures_while_a_third_comes_and_goes() -> Result<()> {
     let (host, guests) = boot()?;
     let agent = host.start_agent(CONFIG)?;
@@ -170,6 +171,7 @@ fn two_guests_get_their_own_figures_while_a_third_comes_and_goes() -> Result<()>
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn a_frozen_vm_leaves_the_others_visible() -> Result<()> {
     let (host, [first, _second]) = boot()?;
     let _agent = host.start_agent(CONFIG)?;
@@ -203,6 +205,7 @@ fn a_frozen_vm_leaves_the_others_visible() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn metering_steps_aside_for_a_guests_own_counters() -> Result<()> {
     let (host, [_first, guest]) = boot()?;
     // Nine counters, on a PMU that has seven.
@@ -246,6 +249,7 @@ fn metering_steps_aside_for_a_guests_own_counters() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn the_units_capabilities_are_enough_and_each_is_needed() -> Result<()> {
     let (host, [_first, guest]) = boot()?;
     let unit = fs::read_to_string(checkout().join("deploy/vpapi-agent.service"))?;
@@ -299,13 +303,15 @@ fn the_units_capabilities_are_enough_and_each_is_needed() -> Result<()> {
     }
     // Debian's own setting.
     host.sysctl("kernel.perf_event_paranoid", 3)?;
-    println!("at level 3: {}", works(all)?);
+    assert!(!works(all)?, "the manual says that level 3 must be lowered");
     Ok(())
 }
 
 #[test]
 fn forwarded_vsock_is_served_and_a_dressed_up_process_is_not() -> Result<()> {
-    let (host, _guests) = boot()?;
+    let mut lab = Places::boot(&["figures", "forwarding_vmm"])?;
+    lab.agent.kill()?;
+    let host = &lab.host;
     host.check(Cmd::sh(
         "cp forwarding_vmm firecracker; mkdir -m 777 /run/own /run/other; chmod 666 /dev/kvm",
     ))?;
@@ -320,7 +326,7 @@ fn forwarded_vsock_is_served_and_a_dressed_up_process_is_not() -> Result<()> {
     other.wait_for("ready")?;
     let mut agent = host.start_agent("version = 1\n[operator]\n[broker]\nforwarded_port = 7274")?;
     agent.wait_for("user 1000, who is not in discovery.users")?;
-    let seen = snapshot(&host)?;
+    let seen = snapshot(host)?;
     assert_eq!(
         (
             vm(&seen, "own")?.identity.vmm.as_str(),
@@ -347,6 +353,7 @@ fn forwarded_vsock_is_served_and_a_dressed_up_process_is_not() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn selftest_passes_with_a_pmu_and_says_so_without() -> Result<()> {
     for (arch, status, verdict) in [
         (Arch::Arm64, 0, "PASS"),

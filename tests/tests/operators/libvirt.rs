@@ -10,7 +10,7 @@ use vpapi_tests::{checkout, host_spec};
 use crate::support::{assert_near, count, snapshot, vm};
 
 #[test]
-#[ignore = "downloads libvirt and boots a guest from cold; `make test-slow` runs it"]
+#[ignore = "slow: run by make test-slow"]
 fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
     let (scripts, tree) = (
         checkout().join("tests/libvirt"),
