@@ -30,6 +30,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         as_each!(frame; Hello, Welcome, Refusal, RefusalKind, Check, Layout, Open, Opened, OpenedHead);
         as_each!(frame; Resolve, Resolved, ListEvents, EventPage, Times, VmTimes);
         as_each!(frame; FigureList, SelectFigures, Figures);
-        as_each!(frame; StartSampling, TakeSamples, Samples);
+        as_each!(frame; StartSampling, TakeSamples, Samples, ResolveLaps, LapsResolved);
     }
 });

@@ -26,7 +26,7 @@ mod traces;
 mod vm;
 mod wire;
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -217,7 +217,7 @@ impl Broker {
         };
         let (id, allowed) = (guest.id(), guest.connection_limit());
         let mut tenants = self.tenants();
-        if !tenants.contains_key(&id) {
+        if let Entry::Vacant(vacant) = tenants.entry(id) {
             // A VM that ended while its caller was identified has been forgotten already.
             guest
                 .vcpu_threads()
@@ -228,7 +228,7 @@ impl Broker {
                     format!("the agent cannot take another VM: {error}"),
                 )
             })?;
-            tenants.insert(id, Arc::new(tenant));
+            vacant.insert(Arc::new(tenant));
         }
         let tenant = &tenants[&id];
         let open = |tenant: &Arc<Tenant>| tenant.connections.load(Relaxed);
