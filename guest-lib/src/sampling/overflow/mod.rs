@@ -25,7 +25,7 @@ pub(crate) const NEVER: u64 = 1 << 62;
 /// Calls of one event that can wait for the handler.
 const WAITING_CALLS: usize = 8192;
 /// How often the broker's samples are fetched.
-const FETCHING: Duration = Duration::from_millis(80);
+const FETCHING: Duration = Duration::from_millis(50);
 
 /// What a signal calls.
 pub trait Handler: Send + Sync {
