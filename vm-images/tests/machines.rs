@@ -17,6 +17,7 @@ fn number(machine: &Machine, cmd: Cmd) -> Result<u64> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn the_pmu_counts_on_the_host_and_through_a_vpmu() -> Result<()> {
     let dir = tempfile::tempdir().unwrap();
     let program = dir.path().join("count");
@@ -47,6 +48,7 @@ fn the_pmu_counts_on_the_host_and_through_a_vpmu() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn a_neighbour_steals_from_the_guest() -> Result<()> {
     let work = "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done";
     let steal = Cmd::new("awk").args(["NR == 1 {print $9}", "/proc/stat"]);
@@ -101,6 +103,7 @@ fn every_start_is_fresh() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn a_second_guest_has_a_disk_and_a_tap_and_survives_a_new_qemu() -> Result<()> {
     let (host, [first]) = Host::boot_with(host(Arch::Arm64), [GuestSpec::default()])?;
     let clash = host.start_guest(GuestSpec::default()).err().unwrap();
