@@ -113,7 +113,7 @@ fn the_amd64_lab_brokers_a_software_event_on_vcpus_that_run_at_once() -> Result<
     let _agent = host.start_agent(AGENT_CONFIG)?;
     for threads in [1, 4] {
         let cmd = command(&format!(
-            "count -e perf::TASK-CLOCK -n 200000000 -t {threads}"
+            "count -e perf::TASK-CLOCK -n 400000000 -t {threads}"
         ));
         let cmd = cmd
             .brokered()

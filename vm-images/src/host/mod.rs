@@ -75,6 +75,9 @@ impl Host {
         let adopt = |spec: &GuestSpec| {
             let guest = self.next_slot(spec.clone())?;
             guest.adopt();
+            if self.arch == Arch::Amd64 {
+                guest.monitor("cont")?;
+            }
             guest.unpack(files)?;
             Ok(guest)
         };

@@ -10,7 +10,7 @@ use crate::error::{Doing, Result};
 use crate::files::Bundle;
 use crate::guest::BOOT_LIMIT;
 use crate::vmm::{SLOTS, Vmm};
-use crate::{Cmd, Guest, GuestSpec, cache, tools};
+use crate::{Arch, Cmd, Guest, GuestSpec, cache, tools};
 
 /// Raise this when the steps of a boot change what a snapshot holds.
 const SNAPSHOT_FORMAT: &str = "1";
@@ -77,6 +77,10 @@ pub(super) fn staged(
 }
 
 fn save(host: Host, guests: Vec<Guest>, dir: &Path) -> Result<()> {
+    // QEMU cannot resume an x86 CPU that was saved while it ran a guest.
+    for guest in guests.iter().filter(|_| host.arch == Arch::Amd64) {
+        guest.monitor("stop")?;
+    }
     let saved = host.machine.0.emulator.save(dir);
     // The host goes first: stopping a guest would run it, and change the saved memory.
     drop(host);
