@@ -159,7 +159,7 @@ impl Vm {
 
     /// Empties every ring in slices, between which the thread serves other VMs.
     pub async fn drain_politely(&mut self) {
-        const SLICE: usize = 64;
+        const SLICE: usize = 16;
         for probe in &mut self.bank.probes {
             for _ in 0..RING_RECORDS / SLICE {
                 let before = self.drained.samples;

@@ -105,11 +105,22 @@ fn a_rogue_guest_does_not_hurt_a_quiet_one() -> Result<()> {
         lab.host.check(command("sleep 5"))?;
         let agent = snapshot(&lab.host)?.agent;
         println!("at rest: {agent:?}");
-        Ok(agent)
+        // Its resident size also grows by each page of code that has run once.
+        let status = lab.host.check(command(&format!(
+            "grep RssAnon /proc/{}/status",
+            lab.agent.pid()
+        )))?;
+        let kib: u64 = status
+            .split_whitespace()
+            .nth(1)
+            .context("no size")?
+            .parse()?;
+        println!("{kib} KiB of heap and stacks");
+        Ok((agent, kib))
     };
 
     let usual = beside("spin", 1)?;
-    let before = at_rest()?;
+    let (before, kib_before) = at_rest()?;
     let mut hurt = Vec::new();
     for (kind, connections) in [
         ("flood", 8),
@@ -123,9 +134,9 @@ fn a_rogue_guest_does_not_hurt_a_quiet_one() -> Result<()> {
     }
     // SECURITY.md says that this one can delay others. Their readings must still be right.
     beside("resolve", 8)?;
-    let after = at_rest()?;
+    let (after, kib_after) = at_rest()?;
     assert_eq!((after.descriptors, after.sessions), (before.descriptors, 0));
-    assert!(after.resident_bytes < before.resident_bytes + (2 << 20));
+    assert!(kib_after < kib_before + 1024);
     assert_eq!(hurt, [], "usually {usual} ns");
     Ok(())
 }
