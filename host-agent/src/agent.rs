@@ -78,8 +78,13 @@ impl Agent {
         }
         let vms = self.registry.vms();
         let broker_is_idle = self.broker.stats().counters_held == 0;
+        let obstacle = crate::pmu::host_obstacle();
         for vm in &vms {
-            vm.meter(&config, broker_is_idle || vm.connections.load(Relaxed) == 0);
+            vm.meter(
+                &config,
+                obstacle,
+                broker_is_idle || vm.connections.load(Relaxed) == 0,
+            );
         }
         self.forwarded
             .lock()
@@ -90,11 +95,21 @@ impl Agent {
     pub async fn keep_watch(self: Arc<Self>) -> Result<(), JoinError> {
         loop {
             let config = self.config();
+            let interval = config.discovery.interval_seconds.0;
+            // A scrape tends too.
+            if let Some(wait) = self
+                .registry
+                .age()
+                .and_then(|age| interval.checked_sub(age))
+            {
+                sleep(wait).await;
+                continue;
+            }
             if !config.metering.events.is_empty() || config.broker.forwarded_port.is_some() {
                 let agent = self.clone();
                 spawn_blocking(move || agent.tend()).await?;
             }
-            sleep(config.discovery.interval_seconds.0).await;
+            sleep(interval).await;
         }
     }
 

@@ -21,12 +21,12 @@ pub fn is_mediated(root: &Path) -> bool {
     })
 }
 
-/// Why hardware events of the VM with this command line cannot be counted.
-pub fn obstacle(command: &Command) -> Option<&'static str> {
+/// Why hardware events of the VM with this command line cannot be counted, given the [`host_obstacle`].
+pub fn obstacle(command: &Command, of_host: Option<&'static str>) -> Option<&'static str> {
     if command.confidential {
         return Some("the VM is confidential, so the host cannot count in it");
     }
-    host_obstacle()
+    of_host
 }
 
 /// Why hardware events cannot be counted in any VM of this host.

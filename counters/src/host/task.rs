@@ -71,6 +71,13 @@ impl TaskStat {
         text::parsed(&task.join("stat"), Self::parse)
     }
 
+    /// Reads a task's `stat` that is kept open, in one system call.
+    pub fn read_again(file: &File) -> Option<Self> {
+        let mut buffer = [0; 2048];
+        let length = file.read_at(&mut buffer, 0).ok()?;
+        Self::parse(&String::from_utf8_lossy(&buffer[..length]))
+    }
+
     /// Parses the file's text.
     pub fn parse(text: &str) -> Option<Self> {
         // The name may hold spaces and brackets; nothing after it does.

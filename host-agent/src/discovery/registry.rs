@@ -145,6 +145,11 @@ impl Registry {
         }
     }
 
+    /// How long ago the latest search began. `None` before the first, and during any.
+    pub fn age(&self) -> Option<Duration> {
+        self.search.try_lock()?.began.map(|began| began.elapsed())
+    }
+
     /// Brings the list up to the moment of the call. It blocks.
     pub fn refresh(&self, config: &DiscoveryConfig) -> Changes {
         let asked = Instant::now();

@@ -98,13 +98,11 @@ fn describe(
             index: vcpu.index(),
             thread: vcpu.thread,
             time: vcpu.time().into(),
-            place: TaskStat::read(&vm.process.task(vcpu.thread))
-                .ok()
-                .map(|stat| Place {
-                    cpu: stat.cpu,
-                    node: topology.0.get(&stat.cpu).and_then(|cpu| cpu.node),
-                    shares_core: false,
-                }),
+            place: vcpu.cpu().map(|cpu| Place {
+                cpu,
+                node: topology.0.get(&cpu).and_then(|cpu| cpu.node),
+                shares_core: false,
+            }),
             events: vcpu.meter.lock().read(),
             exits: exits.as_ref().map(show_exits),
         });

@@ -10,14 +10,19 @@ const OPENING: Duration = Duration::from_secs(2);
 
 impl Vm {
     /// Opens and closes counters as `config` says. They take the PMU back if `broker_is_done`.
-    pub fn meter(&self, config: &Config, broker_is_done: bool) {
+    pub fn meter(
+        &self,
+        config: &Config,
+        host_obstacle: Option<&'static str>,
+        broker_is_done: bool,
+    ) {
         let layout = self.layout();
         let mut wanted = Wanted::default();
         if !config.metering.events.is_empty()
             && config.policy.permissions(&layout.identity).metering
         {
             wanted.events.clone_from(&config.metering.events);
-            wanted.obstacle = pmu::obstacle(&self.command);
+            wanted.obstacle = pmu::obstacle(&self.command, host_obstacle);
         }
         let mut yielded = self.yielded.lock();
         yielded.take_if(|since| broker_is_done && since.elapsed() > OPENING);

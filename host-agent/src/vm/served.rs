@@ -108,7 +108,7 @@ impl Guest for Served {
 
     fn counter_budget(&self) -> Result<CounterBudget, Refusal> {
         let total = self.permissions()?.counters;
-        if let Some(cause) = pmu::obstacle(&self.vm.command) {
+        if let Some(cause) = pmu::obstacle(&self.vm.command, pmu::host_obstacle()) {
             return Err(Refusal::new(RefusalKind::Unavailable, cause));
         }
         let at_once = match usize::from(self.agent.config().policy.reserved_for_vpmu) {

@@ -1,6 +1,7 @@
 //! One vCPU's thread.
 
 use std::{
+    fs::File,
     io,
     sync::{
         OnceLock,
@@ -10,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
-use vpapi_counters::host::{ExitCounts, KvmStatsFile, SchedFile};
+use vpapi_counters::host::{ExitCounts, KvmStatsFile, SchedFile, TaskStat};
 use vpapi_snapshot::Time;
 
 use super::meter::Meter;
@@ -22,6 +23,7 @@ pub struct Vcpu {
     pub thread: i32,
     index: AtomicU32,
     sched: SchedFile,
+    stat: File,
     ended: AtomicBool,
     stats: OnceLock<KvmStatsFile>,
     /// The operator's counters on it.
@@ -34,6 +36,7 @@ impl Vcpu {
             thread,
             index: AtomicU32::default(),
             sched: SchedFile::open(&process.task(thread))?,
+            stat: File::open(process.task(thread).join("stat"))?,
             ended: AtomicBool::default(),
             stats: OnceLock::new(),
             meter: Mutex::default(),
@@ -68,6 +71,11 @@ impl Vcpu {
             run_ns: stat.run_ns,
             steal_ns: stat.wait_ns,
         })
+    }
+
+    /// The CPU on which it last ran.
+    pub fn cpu(&self) -> Option<u32> {
+        TaskStat::read_again(&self.stat).map(|stat| stat.cpu)
     }
 
     /// Takes its meter off the PMU, or puts it back.
