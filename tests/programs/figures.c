@@ -1,20 +1,9 @@
 /* Counts PAPI events around a shell command, or around a loop of known length.
  * usage: figures COMMAND|INSTRUCTIONS EVENT...
  * Prints each event's name and count, or why it was refused. */
-#include <papi.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "known.h"
 
 enum { MOST = 16 };
-
-static void run_instructions(unsigned long n) {
-    n /= 2;
-#if defined(__aarch64__)
-    __asm__ volatile("1: subs %0, %0, #1; b.ne 1b" : "+r"(n) : : "cc");
-#else
-    __asm__ volatile("1: dec %0; jnz 1b" : "+r"(n) : : "cc");
-#endif
-}
 
 int main(int argc, char **argv) {
     int set = PAPI_NULL, added = 0;
