@@ -11,13 +11,17 @@
   </metadata>
   <memory unit="MiB">640</memory>
   <vcpu>1</vcpu>
+  <sysinfo type="smbios">
+    <chassis><entry name="asset">vpapi.broker=vsock://2:7274</entry></chassis>
+  </sysinfo>
   <os>
+    <smbios mode="sysinfo"/>
     <type arch="x86_64" machine="q35">hvm</type>
     <kernel>/lab/vmlinuz</kernel>
     <initrd>/run/initrd</initrd>
     <cmdline>console=ttyS0 quiet panic=-1 rdinit=/guest-init</cmdline>
   </os>
-  <features><acpi/></features>
+  <features><acpi/><pmu state="on"/></features>
   <cpu mode="host-passthrough"/>
   <on_reboot>destroy</on_reboot>
   <devices>

@@ -51,6 +51,31 @@ fn an_installation_can_be_moved_and_builds_the_examples_in_every_way() -> Result
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
+fn a_home_installation_has_man_pages_and_completes_in_zsh_and_fish() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let install = r#"make -C "$CHECKOUT" install PREFIX="$PWD/.local""#;
+    stdout(&mut shell(&folder, install)?)?;
+    let output = |line: &str| {
+        let home = "unset MANPATH ${!XDG_*}; export HOME=$PWD PATH=$PWD/.local/bin:$PATH";
+        stdout(&mut shell(&folder, &format!("{home}; {line}"))?)
+    };
+    assert_says(&output("man vpapi-stat")?, "--repeats");
+    let zsh = r#"timeout 60 zsh "$CHECKOUT/tests/programs/complete.zsh" ~/.local/share/zsh/site-functions"#;
+    for (typed, word) in [
+        ("vpapi stat --rep", "--repeats"),
+        ("vpapi-agent sel", "selftest"),
+    ] {
+        assert_says(&output(&format!("{zsh} '{typed}'"))?, word);
+        assert_says(
+            &output(&format!("fish -c 'complete -C \"{typed}\"'"))?,
+            word,
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn the_python_package_has_the_workspaces_version() -> Result<()> {
     let project = std::fs::read_to_string(checkout().join("guest-lib/python/pyproject.toml"))?;
     assert_says(

@@ -1,4 +1,4 @@
-//! The Debian packages, the tarball and the wheel, outside the checkout.
+//! The Debian packages, the tarball and the wheel outside the checkout, and the pages on setting up.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use vpapi_lab::{Arch, Cmd, GuestSpec, Host, HostSpec, Machine};
-use vpapi_tests::{Program, checkout, skip, stdout};
+use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Machine};
+use vpapi_tests::{Program, checkout, host_spec, skip, stdout};
 
 use crate::support::*;
 
@@ -81,9 +81,9 @@ fn unpack(machine: &Machine, packages: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// The lines of the first block of shell commands after `heading` in the operator's page.
-fn commands(heading: &str) -> Result<Vec<String>> {
-    let page = fs::read_to_string(checkout().join("docs/operators.md"))?;
+/// The lines of the first block of shell commands after `heading` in a page of `docs`.
+fn commands(page: &str, heading: &str) -> Result<Vec<String>> {
+    let page = fs::read_to_string(checkout().join("docs").join(page))?;
     let block = || {
         page.split_once(heading)?
             .1
@@ -120,7 +120,7 @@ fn the_arm64_packages_and_the_operators_page_give_a_brokered_count() -> Result<(
         (&*host, "### On the host"),
         (&*guest, "### In each guest"),
     ] {
-        for line in commands(heading)? {
+        for line in commands("operators.md", heading)? {
             let output = machine.run(sh(&line))?;
             println!("$ {line}\n{output}");
             assert_eq!(output.status, 0, "systemd said:\n{}", systemd.peek()?);
@@ -148,5 +148,24 @@ fn the_arm64_packages_and_the_operators_page_give_a_brokered_count() -> Result<(
     host.check(sh(
         "systemctl reload vpapi-agent && /usr/bin/dpkg --force-bad-path --purge vpapi-host && ! pidof vpapi-agent",
     ))?;
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn the_set_up_pages_smbios_tag_leads_an_ordinary_user_to_the_broker() -> Result<()> {
+    // The lab gives each guest the first line's device.
+    let smbios = &commands("setup.md", "## QEMU")?[1];
+    assert_says(&commands("setup.md", "## Proxmox")?[0], smbios);
+    let host = Host::boot(host_spec(Arch::Amd64, &[])?)?;
+    let _agent = host.start_agent(AGENT_CONFIG)?;
+    let guest = host.start_guest(GuestSpec {
+        qemu_args: smbios.split(' ').map(str::to_owned).collect(),
+        ..GuestSpec::default()
+    })?;
+    assert_says(
+        &guest.check(Cmd::new("vpapi").arg("doctor").unprivileged())?,
+        "answers at vsock://2:7274, from the SMBIOS chassis asset tag",
+    );
     Ok(())
 }
