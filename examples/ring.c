@@ -2,6 +2,8 @@
  *
  *     mpicc ring.c -o ring && vpapi-mpi-build
  *     mpirun -n 4 env LD_PRELOAD=$PWD/libvpapi-mpi.so ./ring
+ *
+ * On fewer than four cores, Open MPI also needs --oversubscribe.
  */
 #include <mpi.h>
 #include <unistd.h>
