@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use crate::host::text;
+
 /// The kernel's files under one root.
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -64,6 +66,14 @@ impl Machine {
             let (name, value) = line.split_once(':')?;
             (name.trim() == key).then(|| value.trim().to_owned())
         })
+    }
+
+    /// Whether the CPU is of AMD's design, as Hygon's are too.
+    pub fn is_amd(&self) -> bool {
+        matches!(
+            self.cpuinfo("vendor_id").as_deref(),
+            Some("AuthenticAMD" | "HygonGenuine")
+        )
     }
 
     /// Whether the kernel runs under a hypervisor.
@@ -131,21 +141,31 @@ impl Machine {
 
     /// The perf types of the PMUs that belong to the CPU's cores.
     pub fn core_pmus(&self) -> Vec<u32> {
+        let pmus = self.core_pmu_folders().into_iter();
+        pmus.map(|(kind, _)| kind).collect()
+    }
+
+    /// Those types in order, each with its folder.
+    pub(crate) fn core_pmu_folders(&self) -> Vec<(u32, PathBuf)> {
+        let core = |pmu: fs::DirEntry| {
+            let folder = pmu.path();
+            // A kind of core that is switched off has an empty list.
+            let has_cpus =
+                || text::read(&folder.join("cpus")).is_ok_and(|cpus| !cpus.trim().is_empty());
+            if pmu.file_name() != "cpu" && !has_cpus() {
+                return None;
+            }
+            Some((text::value(&folder.join("type")).ok()?, folder))
+        };
         let pmus = fs::read_dir(self.root.join("sys/bus/event_source/devices"));
-        let cores = pmus
+        let mut cores: Vec<_> = pmus
             .into_iter()
             .flatten()
             .flatten()
-            .filter(|pmu| pmu.file_name() == "cpu" || pmu.path().join("cpus").exists());
+            .filter_map(core)
+            .collect();
+        cores.sort();
         cores
-            .filter_map(|pmu| {
-                fs::read_to_string(pmu.path().join("type"))
-                    .ok()?
-                    .trim()
-                    .parse()
-                    .ok()
-            })
-            .collect()
     }
 
     /// The CPUs that are `online`, `present` or `possible`.
@@ -164,13 +184,7 @@ mod tests {
     use super::*;
 
     fn with<T>(files: &[(&str, &str)], ask: impl Fn(&Machine) -> T) -> T {
-        let root = tempfile::tempdir().unwrap();
-        for (path, text) in files {
-            let path = root.path().join(path);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
-        ask(&Machine::at(root.path()))
+        ask(&Machine::at(text::fixture(files).path()))
     }
 
     #[test]
@@ -227,5 +241,34 @@ mod tests {
             with(&online, |machine| machine.cpus("online")),
             [0, 1, 2, 5]
         );
+    }
+
+    #[test]
+    fn an_x86_guests_hotplug_state_proves_no_steal_clock() {
+        let has = |state| {
+            with(
+                &[("sys/devices/system/cpu/hotplug/states", state)],
+                Machine::has_steal_driver,
+            )
+        };
+        assert!(has("201: hypervisor/arm/pvtime:online\n") && !has("201: x86/kvm:online\n"));
+    }
+
+    #[test]
+    fn hygons_cpus_are_amds() {
+        let is_amd = |cpuinfo| with(&[("proc/cpuinfo", cpuinfo)], Machine::is_amd);
+        assert!(is_amd("vendor_id\t: HygonGenuine\n") && !is_amd("vendor_id\t: GenuineIntel\n"));
+    }
+
+    #[test]
+    fn a_kind_of_core_that_is_switched_off_has_no_pmu() {
+        let pmus = [
+            ("sys/bus/event_source/devices/cpu_core/type", "4\n"),
+            ("sys/bus/event_source/devices/cpu_core/cpus", "0-7\n"),
+            ("sys/bus/event_source/devices/cpu_atom/type", "10\n"),
+            ("sys/bus/event_source/devices/cpu_atom/cpus", "\n"),
+            ("sys/bus/event_source/devices/power/type", "9\n"),
+        ];
+        assert_eq!(with(&pmus, Machine::core_pmus), [4]);
     }
 }

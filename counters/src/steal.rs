@@ -18,7 +18,7 @@ pub struct CpuLine {
 }
 
 impl CpuLine {
-    fn parse(line: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         let (cpu, rest) = str::from_utf8(line)
             .ok()?
             .strip_prefix("cpu")?

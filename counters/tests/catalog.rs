@@ -108,6 +108,16 @@ fn an_arm_event_that_the_pmu_does_not_list_is_unavailable() {
 }
 
 #[test]
+fn zen_5_lacks_two_mask_bits_of_zen_4() {
+    for (family, model, flops, misses) in [(25, 17, 0x1f03, 0xe860), (26, 2, 0x0f03, 0xe060)] {
+        let cpuinfo = format!("vendor_id : AuthenticAMD\ncpu family : {family}\nmodel : {model}\n");
+        let (_root, zen) = machine(&cpuinfo, &[("cpu/type", "4")]);
+        assert_eq!(encodings(&zen, "PAPI_FP_OPS"), [(4, flops)]);
+        assert_eq!(encodings(&zen, "PAPI_L1_DCM"), [(4, misses)]);
+    }
+}
+
+#[test]
 fn terms_go_into_the_bits_that_the_driver_names() {
     let pmu = [
         ("cpu/type", "4"),

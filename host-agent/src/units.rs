@@ -1,4 +1,4 @@
-//! Conversions between the kernel's units of time.
+//! Conversions between units, which saturate.
 
 use std::time::Duration;
 
@@ -12,4 +12,10 @@ pub fn ticks(count: u64) -> Duration {
 /// Whole nanoseconds, up to 584 years.
 pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// `value * by / over`, rounded down. Nothing is a share of nothing.
+pub fn scale(value: u64, by: u64, over: u64) -> u64 {
+    let scaled = (u128::from(value) * u128::from(by)).checked_div(over.into());
+    scaled.unwrap_or_default().try_into().unwrap_or(u64::MAX)
 }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use perf_event_open_sys::bindings as sys;
 
 use super::Encoding;
+use crate::machine::Machine;
 
 /// Arm's count of speculated instructions. Every real core has it, and QEMU's do not.
 const INST_SPEC: u64 = 0x1b;
@@ -26,34 +27,15 @@ pub(super) struct CorePmu {
 
 impl Cores {
     pub fn read(root: &Path) -> Self {
-        let devices = fs::read_dir(root.join("sys/bus/event_source/devices"));
-        let core = |device: fs::DirEntry| {
-            let (name, folder) = (device.file_name().into_string().ok()?, device.path());
-            if name != "cpu" {
-                // A kind of core that is switched off has an empty list.
-                let cpus = fs::read_to_string(folder.join("cpus")).ok()?;
-                cpus.trim().chars().next()?;
-            }
-            Some(CorePmu {
-                kind: fs::read_to_string(folder.join("type"))
-                    .ok()?
-                    .trim()
-                    .parse()
-                    .ok()?,
-                name,
-                folder,
-                events: OnceLock::new(),
-                formats: OnceLock::new(),
-            })
+        let core = |(kind, folder): (u32, PathBuf)| CorePmu {
+            name: folder.file_name().unwrap_or_default().display().to_string(),
+            kind,
+            folder,
+            events: OnceLock::new(),
+            formats: OnceLock::new(),
         };
-        let mut pmus: Vec<_> = devices
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(core)
-            .collect();
-        pmus.sort_by_key(|pmu| pmu.kind);
-        Self(pmus)
+        let pmus = Machine::at(root).core_pmu_folders();
+        Self(pmus.into_iter().map(core).collect())
     }
 
     pub fn is_hybrid(&self) -> bool {

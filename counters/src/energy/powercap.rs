@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::ValueFile;
-use crate::host::text;
+use crate::{host::text, machine::Machine};
 
 /// A part of the machine whose energy is counted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +53,7 @@ pub fn zones(root: &Path) -> Vec<Zone> {
         .flatten();
     let mut zones: Vec<_> = entries.flatten().filter_map(zone).collect();
     // AMD's `core` is one core's, and some kernels show the whole package once for each die.
-    let vendor = crate::machine::Machine::at(root).cpuinfo("vendor_id");
-    if matches!(vendor.as_deref(), Some("AuthenticAMD" | "HygonGenuine")) {
+    if Machine::at(root).is_amd() {
         let is_first_die = |name: &str| name.split_once("-die-").is_none_or(|(_, die)| die == "0");
         zones.retain(|zone| zone.name != "core" && is_first_die(&zone.name));
     }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::text;
+use crate::steal::{CpuLine, TICK_NS};
 
 /// The scheduler's totals for a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -124,12 +125,8 @@ impl TaskIo {
 /// Clock ticks for which all CPUs together have been busy, from `proc/stat` under `root`.
 pub fn busy_ticks(root: &Path) -> io::Result<u64> {
     text::parsed(&root.join("proc/stat"), |text| {
-        // User time includes guest time.
-        let [user, nice, system, _idle, _iowait, irq, softirq] =
-            text::numbers(text.strip_prefix("cpu ")?)?;
-        [nice, system, irq, softirq]
-            .into_iter()
-            .try_fold(user, u64::checked_add)
+        let all = CpuLine::parse(text.lines().next()?.as_bytes())?;
+        Some(all.busy_ns / TICK_NS)
     })
 }
 

@@ -5,8 +5,10 @@ use std::time::Instant;
 use vpapi_counters::energy::{self, Odometer, Quantity, ValueFile};
 use vpapi_snapshot::EnergyMeter;
 
-use super::model::scale;
-use crate::{config::EnergyConfig, units::nanos};
+use crate::{
+    config::EnergyConfig,
+    units::{nanos, scale},
+};
 
 type Read = Box<dyn Fn() -> Option<u64> + Send>;
 
@@ -20,18 +22,27 @@ pub struct Meter {
     sum: Sum,
 }
 
+/// What a meter's readings are.
+enum Unit {
+    /// Energy, and where it wraps, if it does.
+    Microjoules(Option<u64>),
+    Microwatts,
+}
+
 enum Sum {
     Microjoules(Odometer),
     Microwatts { last: u64, at: Instant },
 }
 
 impl Meter {
-    /// `range` is `None` for power, and else where the energy wraps, if it does.
-    fn start(source: &str, name: String, range: Option<Option<u64>>, read: Read) -> Option<Self> {
+    fn start(source: &str, name: String, unit: Unit, read: Read) -> Option<Self> {
         let first = read()?;
-        let power = Sum::Microwatts {
-            last: first,
-            at: Instant::now(),
+        let sum = match unit {
+            Unit::Microjoules(range) => Sum::Microjoules(Odometer::new(first, range)),
+            Unit::Microwatts => Sum::Microwatts {
+                last: first,
+                at: Instant::now(),
+            },
         };
         Some(Self {
             shown: EnergyMeter {
@@ -41,7 +52,7 @@ impl Meter {
             },
             is_package: false,
             read,
-            sum: range.map_or(power, |range| Sum::Microjoules(Odometer::new(first, range))),
+            sum,
         })
     }
 
@@ -82,9 +93,8 @@ pub fn find(config: &EnergyConfig) -> (Vec<Meter>, Vec<String>) {
                 zone.name.clone()
             }
         };
-        let range = Some(Some(zone.range_uj));
-        let meter =
-            reader(zone.open()).and_then(|read| Meter::start("powercap", name, range, read));
+        let unit = Unit::Microjoules(Some(zone.range_uj));
+        let meter = reader(zone.open()).and_then(|read| Meter::start("powercap", name, unit, read));
         let is_package = zone.is_package();
         meters.extend(meter.map(|meter| Meter {
             is_package,
@@ -92,9 +102,12 @@ pub fn find(config: &EnergyConfig) -> (Vec<Meter>, Vec<String>) {
         }));
     }
     for sensor in energy::sensors(&config.root) {
-        let range = (sensor.quantity == Quantity::Energy).then_some(None);
+        let unit = match sensor.quantity {
+            Quantity::Energy => Unit::Microjoules(None),
+            Quantity::AveragePower | Quantity::Power => Unit::Microwatts,
+        };
         let read = reader(ValueFile::open(&sensor.path));
-        meters.extend(read.and_then(|read| Meter::start("hwmon", sensor.name, range, read)));
+        meters.extend(read.and_then(|read| Meter::start("hwmon", sensor.name, unit, read)));
     }
     let gpus = config.nvml.then(energy::gpus).unwrap_or(Ok(&[]));
     problems.extend(
@@ -106,8 +119,8 @@ pub fn find(config: &EnergyConfig) -> (Vec<Meter>, Vec<String>) {
         let name = || format!("gpu{} {}", gpu.index, gpu.name);
         let energy: Read = Box::new(|| gpu.energy_mj().ok()?.checked_mul(1000));
         let power: Read = Box::new(|| gpu.power_mw().ok()?.checked_mul(1000));
-        let by_energy = Meter::start("nvml", name(), Some(None), energy);
-        meters.extend(by_energy.or_else(|| Meter::start("nvml", name(), None, power)));
+        let by_energy = Meter::start("nvml", name(), Unit::Microjoules(None), energy);
+        meters.extend(by_energy.or_else(|| Meter::start("nvml", name(), Unit::Microwatts, power)));
     }
     (meters, problems)
 }

@@ -9,7 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use model::scale;
 use model::{Interval, Model};
 use vpapi_counters::host::{Topology, busy_ticks};
 use vpapi_snapshot::{Energy, EnergyShares, Seen};

@@ -3,6 +3,8 @@
 //! In each interval, what the packages would have drawn anyway is the idle share. The rest goes
 //! to whoever used the CPUs, in proportion to CPU time.
 
+use crate::units::scale;
+
 /// Below one part in this many of its CPU time, a host counts as idle.
 const QUIET: u64 = 20;
 
@@ -68,12 +70,6 @@ impl Model {
             vms_uj,
         }
     }
-}
-
-/// `value * by / over`, rounded down. Nothing is a share of nothing.
-pub fn scale(value: u64, by: u64, over: u64) -> u64 {
-    let scaled = (u128::from(value) * u128::from(by)).checked_div(over.into());
-    scaled.unwrap_or_default().try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

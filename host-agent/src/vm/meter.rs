@@ -13,7 +13,10 @@ use vpapi_counters::{
 };
 use vpapi_snapshot::{Count, EventCount, Mode, Seen};
 
-use crate::{config::EventName, energy::scale};
+use crate::{
+    config::EventName,
+    units::{nanos, scale},
+};
 
 /// A counter that is wanted for this long without counting has no present value.
 const STARVED_NS: u64 = 100_000_000;
@@ -200,10 +203,9 @@ fn sum(terms: &mut [Term], missed_ns: u64) -> Result<Count, String> {
         let mut raw = Count::default();
         for counter in &mut term.counters {
             let data = counter.read_full().map_err(|error| error.to_string())?;
-            let nanos = |time: Option<_>| crate::units::nanos(time.unwrap_or_default());
             raw.value += data.count();
-            raw.enabled_ns = raw.enabled_ns.max(nanos(data.time_enabled()));
-            raw.running_ns += nanos(data.time_running());
+            raw.enabled_ns = raw.enabled_ns.max(data.time_enabled().map_or(0, nanos));
+            raw.running_ns += data.time_running().map_or(0, nanos);
         }
         let scaled = term
             .scaler
