@@ -9,7 +9,7 @@ use rustix::{
     process::{Resource, getrlimit},
     thread::{CapabilitySet, capabilities},
 };
-use vpapi_counters::host::SchedFile;
+use vpapi_counters::{host::SchedFile, machine::Machine};
 use vpapi_snapshot::printable;
 
 use crate::{
@@ -179,8 +179,9 @@ fn privileges() -> Finding {
 }
 
 fn perf() -> Finding {
-    let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    let level = format!("kernel.perf_event_paranoid is {}", level.trim());
+    let level = Machine::this().perf_event_paranoid();
+    let level = level.map_or("missing".into(), |level| level.to_string());
+    let level = format!("kernel.perf_event_paranoid is {level}");
     let outcome = match Builder::new(Software::TASK_CLOCK)
         .exclude_kernel(false)
         .build()
@@ -200,7 +201,12 @@ fn perf() -> Finding {
 
 fn hardware() -> Finding {
     if let Some(cause) = pmu::host_obstacle() {
-        let remedy = "The agent opens no hardware counter here, so it keeps no VM from starting.";
+        let remedy =
+            "The agent opens no hardware counter here. Steal, IO and software events need none.";
+        return finding("PMU", Err::<&str, _>(cause), remedy);
+    }
+    if let Some(cause) = pmu::timeline_flaw(&Machine::this()) {
+        let remedy = "Guests get no hardware events until the kernel is upgraded. Metering works.";
         return finding("PMU", Err::<&str, _>(cause), remedy);
     }
     let outcome = match pmu::size() {

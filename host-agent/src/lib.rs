@@ -7,6 +7,8 @@ pub mod config;
 pub mod daemon;
 pub mod discovery;
 pub mod energy;
+#[cfg(test)]
+mod fixture;
 pub mod monitor;
 mod paths;
 pub mod pmu;

@@ -1,9 +1,8 @@
 //! What the host's PMU can do for guests.
 
-use std::{fs, path::Path, sync::OnceLock};
+use std::sync::OnceLock;
 
 use perf_event::{Builder, events::Hardware};
-
 use vpapi_counters::machine::Machine;
 
 use crate::discovery::Command;
@@ -12,12 +11,12 @@ use crate::discovery::Command;
 pub const MEDIATED: &str = "this host hands its PMU to guests (enable_mediated_pmu), \
     so it cannot count in them: use the guest's own vPMU";
 
-/// Whether KVM, under `root`, is set to hand the whole PMU to guests. One host event that counts
+/// Whether KVM is set to hand the whole PMU to guests. One host event that counts
 /// guests would then stop such VMs from starting.
-pub fn is_mediated(root: &Path) -> bool {
+fn is_mediated(machine: &Machine) -> bool {
     ["kvm_intel", "kvm_amd", "kvm"].iter().any(|module| {
         let parameter = format!("sys/module/{module}/parameters/enable_mediated_pmu");
-        fs::read(root.join(parameter)).is_ok_and(|value| matches!(value.first(), Some(b'Y' | b'1')))
+        machine.text(&parameter).starts_with(['Y', '1'])
     })
 }
 
@@ -33,30 +32,39 @@ pub fn obstacle(command: &Command, of_host: Option<&'static str>) -> Option<&'st
 pub fn host_obstacle() -> Option<&'static str> {
     static FLAW: OnceLock<Option<&str>> = OnceLock::new();
     // Read each time: KVM may be loaded again with other parameters.
-    let mediated = is_mediated("/".as_ref()).then_some(MEDIATED);
+    let mediated = is_mediated(&Machine::this()).then_some(MEDIATED);
     mediated.or_else(|| *FLAW.get_or_init(|| flaw(&Machine::this())))
 }
 
 /// Why guest-only counters would open here, and then count something else.
 fn flaw(machine: &Machine) -> Option<&'static str> {
-    if let Some(vendor) = machine.cpuinfo("vendor_id") {
+    if machine.cpuinfo("vendor_id").is_some() {
         // KVM drops the GuestOnly and HostOnly bits that its guest writes.
-        let amd = ["AuthenticAMD", "HygonGenuine"].contains(&vendor.as_str());
-        return (amd && machine.is_virtual() && machine.has_pmu())
+        return (machine.is_amd() && machine.is_virtual() && machine.has_pmu())
             .then_some("this host is itself a VM, and AMD's vPMU cannot tell its guests from it");
     }
     // Arm's KVM used to let a counter into a guest's user mode only when it loaded the vCPU.
-    let release = machine.text("proc/sys/kernel/osrelease");
-    let version: Vec<u32> = release
-        .split(['.', '-'])
-        .take(2)
-        .flat_map(str::parse)
-        .collect();
-    let is_mended = version >= vec![6, 6]
+    let is_mended = version(machine) >= [6, 6]
         || machine
             .text("proc/kallsyms")
             .contains("kvm_vcpu_pmu_resync_el0");
     (!is_mended).then_some("before Linux 6.6, an arm64 host loses counts of a guest's user mode")
+}
+
+/// Why the broker would credit counts to the wrong runs here. Metering needs no timeline.
+pub fn timeline_flaw(machine: &Machine) -> Option<&'static str> {
+    // VMX's fast path went back into the guest past `kvm_entry`.
+    let affected = ([5, 8]..[5, 11]).contains(&version(machine));
+    (affected && machine.cpuinfo("vendor_id").is_some() && !machine.is_amd())
+        .then_some("before Linux 5.11, an Intel host does not trace every entry into a guest")
+}
+
+fn version(machine: &Machine) -> [u32; 2] {
+    let release = machine.text("proc/sys/kernel/osrelease");
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .flat_map(str::parse);
+    [(); 2].map(|()| numbers.next().unwrap_or_default())
 }
 
 /// How many general counters each CPU has: the largest group that the kernel accepts.
@@ -87,11 +95,24 @@ pub fn size() -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixture::Tree;
+
+    const INTEL: &str = "vendor_id\t: GenuineIntel\nflags\t: vmx";
+    const AMD: &str = "vendor_id\t: AuthenticAMD\nflags\t: svm";
+    const ARM: &str = "CPU implementer\t: 0x41";
+
+    fn host(cpuinfo: &str, release: &str) -> (Tree, Machine) {
+        let tree = Tree::of(&[
+            ("proc/cpuinfo", cpuinfo),
+            ("proc/sys/kernel/osrelease", release),
+            ("sys/bus/event_source/devices/cpu/type", "4\n"),
+        ]);
+        let machine = Machine::at(tree.root());
+        (tree, machine)
+    }
 
     #[test]
     fn an_old_arm_kernel_is_refused_unless_it_has_the_fix() {
-        let root = tempfile::tempdir().unwrap();
-        fs::create_dir_all(root.path().join("proc/sys/kernel")).unwrap();
         for (release, symbols, refused) in [
             ("6.1.0-28-arm64", "0 T kvm_vcpu_pmu_restore_guest", true),
             (
@@ -101,25 +122,48 @@ mod tests {
             ),
             ("6.12.9+bpo-arm64", "", false),
         ] {
-            fs::write(root.path().join("proc/sys/kernel/osrelease"), release).unwrap();
-            fs::write(root.path().join("proc/kallsyms"), symbols).unwrap();
+            let (tree, machine) = host(ARM, release);
+            tree.write("proc/kallsyms", symbols);
+            assert_eq!(flaw(&machine).is_some(), refused, "{release}");
+        }
+    }
+
+    #[test]
+    fn of_x86_hosts_only_a_nested_amd_one_is_refused() {
+        for (cpu, flag, refused) in [
+            (AMD, "hypervisor", true),
+            (AMD, "", false),
+            (INTEL, "hypervisor", false),
+        ] {
+            let (_tree, machine) = host(&format!("{cpu} {flag}"), "6.1.0");
+            assert_eq!(flaw(&machine).is_some(), refused, "{cpu} {flag}");
+        }
+    }
+
+    #[test]
+    fn an_old_intel_kernel_keeps_no_timeline() {
+        for (cpu, release, refused) in [
+            (INTEL, "5.10.0-32-amd64", true),
+            (INTEL, "5.11.0", false),
+            (AMD, "5.10.0-32-amd64", false),
+            (ARM, "5.10.0-32-arm64", false),
+        ] {
+            let (_tree, machine) = host(cpu, release);
             assert_eq!(
-                flaw(&Machine::at(root.path())).is_some(),
+                timeline_flaw(&machine).is_some(),
                 refused,
-                "{release}"
+                "{cpu} {release}"
             );
         }
     }
 
     #[test]
     fn mediation_is_read_from_the_modules_parameter() {
-        let root = tempfile::tempdir().unwrap();
-        let parameters = root.path().join("sys/module/kvm_amd/parameters");
-        fs::create_dir_all(&parameters).unwrap();
-        assert!(!is_mediated(root.path()));
+        let (tree, machine) = host(AMD, "7.0.0");
+        assert!(!is_mediated(&machine));
         for (value, mediated) in [("N\n", false), ("Y\n", true)] {
-            fs::write(parameters.join("enable_mediated_pmu"), value).unwrap();
-            assert_eq!(is_mediated(root.path()), mediated);
+            tree.write("sys/module/kvm_amd/parameters/enable_mediated_pmu", value);
+            assert_eq!(is_mediated(&machine), mediated);
         }
     }
 }

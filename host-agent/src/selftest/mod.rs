@@ -56,8 +56,9 @@ pub fn run(out: &mut impl Write) -> Result<Verdict> {
     guest.run()?;
     writeln!(out, "guest     a loop of {} instructions ran", 2 * TURNS)?;
 
-    let obstacle =
-        pmu::host_obstacle().or((!Machine::this().has_pmu()).then_some("this host has no PMU"));
+    let obstacle = pmu::host_obstacle()
+        .or(pmu::timeline_flaw(&Machine::this()))
+        .or((!Machine::this().has_pmu()).then_some("this host has no PMU"));
     let truth = u64::from(2 * TURNS * ROUNDS);
     let counted = obstacle.is_none().then(|| count(&mut guest)).transpose()?;
     if let Some(counted) = counted {

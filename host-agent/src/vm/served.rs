@@ -3,6 +3,7 @@
 use std::{io, sync::Arc, time::Instant};
 
 use tokio::{runtime::Handle, task::block_in_place};
+use vpapi_counters::machine::Machine;
 use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind, VcpuTime};
 use vpapi_snapshot::{Device, DiskIo};
 
@@ -108,7 +109,8 @@ impl Guest for Served {
 
     fn counter_budget(&self) -> Result<CounterBudget, Refusal> {
         let total = self.permissions()?.counters;
-        if let Some(cause) = pmu::obstacle(&self.vm.command, pmu::host_obstacle()) {
+        let of_host = pmu::host_obstacle().or_else(|| pmu::timeline_flaw(&Machine::this()));
+        if let Some(cause) = pmu::obstacle(&self.vm.command, of_host) {
             return Err(Refusal::new(RefusalKind::Unavailable, cause));
         }
         let at_once = match usize::from(self.agent.config().policy.reserved_for_vpmu) {
