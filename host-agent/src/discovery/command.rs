@@ -1,10 +1,10 @@
 //! What a VMM's program and command line say about its VM.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use vpapi_snapshot::Identity;
 
-use super::qemu;
+use super::{Storage, options::Options, qemu};
 use crate::config::Declared;
 
 /// The program that runs a VM.
@@ -60,14 +60,10 @@ pub struct Command {
     pub cid: Option<u32>,
     /// The sockets on which the VMM takes orders.
     pub monitors: Vec<PathBuf>,
-    /// The files and devices behind its disks.
-    pub disk_files: Vec<String>,
-    /// Disks that the host's kernel does not serve, each with its protocol.
-    pub remote_disks: Vec<(String, String)>,
-    /// Some disk is served without `read` and `write` calls.
-    pub asynchronous_disks: bool,
+    /// What lies behind its disks.
+    pub storage: Storage,
     /// Network back ends that are no interface of the host's, each with its type.
-    pub other_nics: Vec<(String, String)>,
+    pub other_nics: BTreeSet<(String, String)>,
     /// The guest's state is hidden from the host.
     pub confidential: bool,
 }
@@ -92,17 +88,16 @@ impl Command {
                 command.monitors.push(api.into());
             }
             Vmm::CloudHypervisor => {
-                let api = value("--api-socket").map(|api| qemu::Options::parse(&api, "path"));
+                let api = value("--api-socket").map(|api| Options::parse(&api, Some("path")));
                 let api = api.as_ref().and_then(|api| api.get("path"));
                 command.monitors.extend(api.map(PathBuf::from));
-                let platform = value("--platform").map(|text| qemu::Options::parse(&text, ""));
+                let platform = value("--platform").map(|text| Options::parse(&text, None));
                 if let Some(platform) = platform {
                     command.identity.uuid = platform
                         .get("system_uuid")
                         .or(platform.get("uuid"))
                         .map(str::to_owned);
-                    let on = |key| matches!(platform.get(key), Some("on" | "true"));
-                    command.confidential = on("tdx") || on("sev_snp");
+                    command.confidential = platform.is_on("tdx") || platform.is_on("sev_snp");
                 }
             }
             Vmm::Declared(declared) => {
@@ -147,6 +142,19 @@ mod tests {
         );
         assert_eq!(cloud.identity.name, "cloud-hypervisor-7");
         assert_eq!(cloud.identity.uuid.as_deref(), Some("1-2"));
+        assert_eq!(
+            (cloud.monitors, cloud.confidential),
+            (vec!["/a".into()], true)
+        );
+    }
+
+    #[test]
+    fn cloud_hypervisor_has_several_spellings() {
+        let cloud = parse(
+            "cloud-hypervisor-static",
+            "ch --api-socket /a --platform system_uuid=3-4,sev_snp=True",
+        );
+        assert_eq!(cloud.identity.uuid.as_deref(), Some("3-4"));
         assert_eq!(
             (cloud.monitors, cloud.confidential),
             (vec!["/a".into()], true)

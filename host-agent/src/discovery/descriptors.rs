@@ -8,6 +8,8 @@ use std::{
 
 use vpapi_counters::host::interface_by_index;
 
+use super::vsock;
+
 /// A network interface of the host's that carries a guest's traffic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tap {
@@ -35,8 +37,8 @@ pub struct Descriptors {
     pub vcpus: BTreeMap<i32, u32>,
     /// The descriptor of each vCPU's statistics, by KVM's id.
     pub vcpu_stats: BTreeMap<u32, i32>,
-    /// It holds a vhost-vsock device.
-    pub vhost_vsock: bool,
+    /// The descriptor of its vhost-vsock device.
+    pub vhost_vsock: Option<i32>,
     /// It holds an io_uring.
     pub io_uring: bool,
     /// It shares the guest's memory, as Firecracker does only for a vhost-user disk.
@@ -90,7 +92,7 @@ impl Descriptors {
             "anon_inode:kvm-vm" => self.kvm = true,
             "anon_inode:[io_uring]" => self.io_uring = true,
             "/memfd:guest_mem" => self.shares_memory = true,
-            "/dev/vhost-vsock" => self.vhost_vsock = true,
+            vsock::DEVICE => self.vhost_vsock = Some(fd),
             "/dev/net/tun" => {
                 let macvtap = false;
                 self.taps
@@ -153,12 +155,11 @@ impl Passthrough {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixture::Tree;
 
     #[test]
     fn each_kind_of_descriptor_is_recognised() {
-        let root = tempfile::tempdir().unwrap();
-        let root = root.path();
-        for (path, text) in [
+        let tree = Tree::of(&[
             ("p/fdinfo/4", "pos:\t0\niff:\tvnet3\n"),
             ("sys/class/net/macvtap0/ifindex", "12\n"),
             ("sys/class/block/dm-2/stat", ""),
@@ -166,16 +167,13 @@ mod tests {
                 "sys/kernel/iommu_groups/40/devices/0000:3b:02.1/class",
                 "0x020000\n",
             ),
-        ] {
-            fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
-            fs::write(root.join(path), text).unwrap();
-        }
-        fs::create_dir(root.join("p/fd")).unwrap();
+        ]);
+        let root = tree.root();
         let targets = "anon_inode:kvm-vm anon_inode:kvm-vcpu:4 anon_inode:kvm-vcpu-stats:4 \
                        /tmp/dev/vhost-vsock /dev/net/tun /dev/tap12 /dev/dm-2 /dev/null \
                        /dev/vfio/vfio /dev/vfio/40 socket:[77]";
         for (fd, target) in targets.split(' ').enumerate() {
-            std::os::unix::fs::symlink(target, root.join(format!("p/fd/{fd}"))).unwrap();
+            tree.link(&format!("p/fd/{fd}"), target);
         }
         let tap = |name: &str, macvtap| Tap {
             name: name.into(),
@@ -186,7 +184,7 @@ mod tests {
             kvm: true,
             vcpus: [(1, 4)].into(),
             vcpu_stats: [(4, 2)].into(),
-            vhost_vsock: false,
+            vhost_vsock: None,
             io_uring: false,
             taps: [tap("vnet3", false), tap("macvtap0", true)].into(),
             block_devices: ["dm-2".into()].into(),
@@ -198,5 +196,16 @@ mod tests {
             sockets: [77].into(),
         };
         assert_eq!(Descriptors::read(root, &root.join("p")).unwrap(), expected);
+    }
+
+    #[test]
+    fn firecracker_holds_each_vcpu_twice() {
+        let tree = Tree::of(&[]);
+        for (fd, id) in [1, 0, 0, 1].into_iter().enumerate() {
+            tree.link(&format!("fd/{fd}"), &format!("anon_inode:kvm-vcpu:{id}"));
+        }
+        tree.link("fd/9", "/memfd:guest_mem (deleted)");
+        let held = Descriptors::read(tree.root(), tree.root()).unwrap();
+        assert_eq!((held.kvm_ids(), held.shares_memory), (vec![0, 1], true));
     }
 }

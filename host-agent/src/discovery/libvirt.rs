@@ -8,6 +8,11 @@ use std::{
 use roxmltree::{Document, Node};
 use vpapi_snapshot::Identity;
 
+use super::Storage;
+
+/// Nova's namespace, less its version.
+const NOVA: &str = "http://openstack.org/xmlns/libvirt/nova/";
+
 /// A domain of libvirt's system instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Domain {
@@ -19,8 +24,12 @@ pub struct Domain {
     pub project: Option<(String, String)>,
     /// The address of its vsock device, even one that was plugged in later.
     pub cid: Option<u32>,
-    /// The target names of its disks, such as `vda`.
+    /// The target names of the disks that libvirt has statistics for, such as `vda`.
     pub disks: Vec<String>,
+    /// What lies behind its disks now.
+    pub storage: Storage,
+    /// Its definition adds arguments for QEMU, whose devices libvirt does not know.
+    pub has_own_arguments: bool,
 }
 
 impl Domain {
@@ -45,20 +54,69 @@ impl Domain {
             return None;
         }
         let domain = descend(status, &["domain"])?;
-        let project = descend(domain, &["metadata", "instance", "owner", "project"]);
-        let cid = descend(domain, &["devices", "vsock", "cid"]);
-        let disks = descend(domain, &["devices"])?.children();
-        let disks =
-            disks.filter(|disk| disk.has_tag_name("disk") && descend(*disk, &["source"]).is_some());
-        Some(Self {
+        let devices = descend(domain, &["devices"])?;
+        let cid = descend(devices, &["vsock", "cid"]);
+        let mut taints = status.children().filter(|node| node.has_tag_name("taint"));
+        let mut found = Self {
             name: descend(domain, &["name"])?.text()?.to_owned(),
             uuid: descend(domain, &["uuid"])?.text()?.to_owned(),
-            project: project.and_then(|p| Some((p.text()?.into(), p.attribute("uuid")?.into()))),
+            project: project(domain),
             cid: cid.and_then(|cid| cid.attribute("address")?.parse().ok()),
-            disks: disks
-                .filter_map(|disk| Some(descend(disk, &["target"])?.attribute("dev")?.to_owned()))
-                .collect(),
-        })
+            has_own_arguments: taints.any(|taint| taint.attribute("flag") == Some("custom-argv")),
+            ..Self::default()
+        };
+        for device in devices.children() {
+            let name = |element, key| descend(device, &[element])?.attribute(key);
+            let (target, alias) = (name("target", "dev"), name("alias", "name"));
+            match (
+                device.tag_name().name(),
+                device.attribute("type"),
+                target.or(alias),
+            ) {
+                ("disk", Some("vhostuser"), Some(name)) => {
+                    found.storage.add_remote(name, "vhost-user-blk")
+                }
+                ("disk", _, Some(name)) => found.add_disk(name, device),
+                ("hostdev", Some("scsi"), Some(name)) => {
+                    found.storage.add_remote(name, "scsi-generic")
+                }
+                ("hostdev", Some("scsi_host"), Some(name)) => {
+                    found.storage.add_remote(name, "vhost-scsi")
+                }
+                _ => {}
+            }
+        }
+        Some(found)
+    }
+
+    fn add_disk(&mut self, name: &str, disk: Node) {
+        self.disks
+            .extend(descend(disk, &["source"]).map(|_| name.to_owned()));
+        let storage = &mut self.storage;
+        let io = descend(disk, &["driver"]).and_then(|driver| driver.attribute("io"));
+        storage.asynchronous |= io.is_some_and(|io| io != "threads");
+        if disk.attribute("device") == Some("lun") {
+            return storage.add_remote(name, "scsi-block");
+        }
+        // The disk itself, and each image behind it.
+        for layer in disk.descendants() {
+            let Some(source) = descend(layer, &["source"]) else {
+                continue;
+            };
+            match source.attribute("actualType").or(layer.attribute("type")) {
+                Some("network") => {
+                    storage.add_remote(name, source.attribute("protocol").unwrap_or("network"))
+                }
+                Some("nvme") => storage.add_remote(name, "nvme"),
+                Some("vhostvdpa") => storage.add_remote(name, "virtio-blk-vhost-vdpa"),
+                _ => storage.files |= source.has_attribute("file") || source.has_attribute("dir"),
+            }
+        }
+    }
+
+    /// Its CID, given the one on its command line, which another VM may have taken over.
+    pub fn cid_or(&self, at_start: Option<u32>) -> Option<u32> {
+        self.cid.or(at_start.filter(|_| self.has_own_arguments))
     }
 
     /// What the domain is called.
@@ -80,6 +138,18 @@ impl Domain {
     }
 }
 
+fn project(domain: Node) -> Option<(String, String)> {
+    let is_novas = |node: &Node| {
+        node.tag_name()
+            .namespace()
+            .is_some_and(|name| name.starts_with(NOVA))
+    };
+    let instance = descend(domain, &["metadata"])?.children().find(is_novas)?;
+    let project = descend(instance, &["owner", "project"])?;
+    let name = project.text().unwrap_or_default();
+    Some((name.into(), project.attribute("uuid")?.into()))
+}
+
 /// Follows element names, in whatever namespace.
 fn descend<'a, 'x>(from: Node<'a, 'x>, path: &[&str]) -> Option<Node<'a, 'x>> {
     path.iter().try_fold(from, |node, name| {
@@ -94,7 +164,7 @@ mod tests {
 
     const STATUS: &str = "<domstatus state='running' pid='41'><domain type='kvm' id='1'>
         <name>a&amp;b</name><uuid>1-2</uuid>
-        <metadata><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1'>
+        <metadata><app:instance xmlns:app='urn:other'/><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1'>
           <nova:name>web</nova:name>
           <nova:owner><nova:project uuid='9f'>physics</nova:project></nova:owner>
         </nova:instance></metadata>
@@ -110,6 +180,11 @@ mod tests {
             project: Some(("physics".into(), "9f".into())),
             cid: Some(5),
             disks: vec!["vda".into()],
+            storage: Storage {
+                files: true,
+                ..Storage::default()
+            },
+            has_own_arguments: false,
         };
         assert_eq!(Domain::parse(STATUS, 41), Some(expected));
     }
@@ -117,5 +192,49 @@ mod tests {
     #[test]
     fn another_process_cannot_borrow_a_domains_name() {
         assert_eq!(Domain::parse(STATUS, 42), None);
+    }
+
+    fn with_devices(taint: &str, devices: &str) -> Domain {
+        let domain = format!("<name>a</name><uuid>1</uuid><devices>{devices}</devices>");
+        let xml = format!(
+            "<domstatus pid='1'><taint flag='{taint}'/><domain>{domain}</domain></domstatus>"
+        );
+        Domain::parse(&xml, 1).unwrap()
+    }
+
+    #[test]
+    fn a_project_without_a_name_keeps_its_id() {
+        let domain = Domain::parse(&STATUS.replace("physics", ""), 41).unwrap();
+        assert_eq!(domain.identity().project_id.as_deref(), Some("9f"));
+    }
+
+    #[test]
+    fn the_command_lines_cid_counts_only_for_a_device_that_libvirt_does_not_know() {
+        let plugged = "<vsock model='virtio'><cid auto='yes' address='4'/></vsock>";
+        assert_eq!(with_devices("host-cpu", plugged).cid_or(Some(3)), Some(4));
+        assert_eq!(with_devices("host-cpu", "").cid_or(Some(3)), None);
+        assert_eq!(with_devices("custom-argv", "").cid_or(Some(3)), Some(3));
+    }
+
+    #[test]
+    fn each_kind_of_disk_is_recognised() {
+        let domain = with_devices("", "<disk type='block'><driver io='native'/><source dev='/dev/a'/><target dev='vda'/></disk>
+        <disk type='block'><source dev='/dev/b'/><target dev='vdb'/>
+          <backingStore type='network'><source protocol='rbd' name='p/i'/></backingStore></disk>
+        <disk type='vhostuser'><source type='unix' path='/s'/><target dev='vdc'/></disk>
+        <disk type='volume'><source pool='p' actualType='network' protocol='iscsi'/><target dev='vdd'/></disk>
+        <disk type='block' device='lun'><source dev='/dev/c'/><target dev='sda'/></disk>
+        <disk type='file' device='cdrom'><source index='9'/><target dev='sdb'/></disk>
+        <hostdev type='scsi'><source/><alias name='hostdev0'/></hostdev>");
+        assert_eq!(domain.disks, ["vda", "vdb", "vdd", "sda", "sdb"]);
+        assert!(domain.storage.asynchronous && !domain.storage.files);
+        let remote = domain.storage.remote.iter();
+        let remote: Vec<_> = remote
+            .map(|(name, protocol)| format!("{name} {protocol}"))
+            .collect();
+        assert_eq!(
+            remote.join(", "),
+            "hostdev0 scsi-generic, sda scsi-block, vdb rbd, vdc vhost-user-blk, vdd iscsi"
+        );
     }
 }

@@ -6,14 +6,19 @@
 mod command;
 mod descriptors;
 mod libvirt;
+mod options;
 mod process;
 mod qemu;
 mod registry;
+mod storage;
 mod threads;
+mod vsock;
 
 pub use command::{Command, Vmm};
 pub use descriptors::{Descriptors, Passthrough, Tap};
 pub use libvirt::Domain;
 pub use process::Process;
 pub use registry::{Changes, Registry, Rejection, Survey, survey};
-pub use threads::vcpu_threads;
+pub use storage::Storage;
+pub use threads::{unplugged_vcpus, vcpu_threads};
+pub use vsock::{holds_vsock, shares_cids};

@@ -127,7 +127,7 @@ impl Registry {
     pub fn by_cid(&self, cid: u32) -> Vec<Arc<Vm>> {
         let mut vms: Vec<_> = self.vms.lock().values().cloned().collect();
         vms.retain(|vm| vm.last_layout().cid == Some(cid) && vm.process.is_alive());
-        vms.retain(|vm| vm.layout().cid == Some(cid));
+        vms.retain(|vm| vm.present_cid() == Some(cid));
         vms
     }
 

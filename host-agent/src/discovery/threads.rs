@@ -47,6 +47,19 @@ pub fn vcpu_threads(
     Ok((0..).zip(tasks.iter().map(|task| task.0)).collect())
 }
 
+/// How many of the `created` vCPUs were unplugged. QEMU ends their threads, and keeps their
+/// descriptors. Without names, a missing thread may only not have run yet.
+pub fn unplugged_vcpus(process: &Path, threads: &[(u32, i32)], created: usize) -> usize {
+    let is_named = |(_, thread): &(u32, i32)| {
+        let stat = TaskStat::read(&process.join(format!("task/{thread}")));
+        stat.is_ok_and(|stat| stat.name.ends_with("/KVM"))
+    };
+    match created.checked_sub(threads.len()) {
+        Some(missing @ 1..) if threads.iter().any(is_named) => missing,
+        _ => 0,
+    }
+}
+
 /// The N of `CPU N/KVM` (QEMU), `fc_vcpu N` (Firecracker) and `vcpuN` (Cloud Hypervisor).
 fn index_in(name: &str) -> Option<u32> {
     let qemu = name
@@ -72,18 +85,29 @@ fn run_descriptor(call: &str) -> Option<i32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixture::Tree;
 
     /// Threads are given as (id, name, guest ticks, system call).
-    fn find(threads: &[(i32, &str, u64, &str)]) -> Vec<(u32, i32)> {
-        let process = tempfile::tempdir().unwrap();
+    fn process(threads: &[(i32, &str, u64, &str)]) -> Tree {
+        let tree = Tree::of(&[]);
         for (id, name, guest, call) in threads {
-            let task = process.path().join(format!("task/{id}"));
-            fs::create_dir_all(&task).unwrap();
             let stat = format!("{id} ({name}) S {}{guest} 0", "0 ".repeat(39));
-            fs::write(task.join("stat"), stat).unwrap();
-            fs::write(task.join("syscall"), format!("{} {call}", libc::SYS_ioctl)).unwrap();
+            tree.write(&format!("task/{id}/stat"), &stat);
+            tree.write(
+                &format!("task/{id}/syscall"),
+                &format!("{} {call}", libc::SYS_ioctl),
+            );
         }
-        vcpu_threads(process.path(), &Vmm::Qemu, &[(17, 0), (18, 1)].into()).unwrap()
+        tree
+    }
+
+    fn find(threads: &[(i32, &str, u64, &str)]) -> Vec<(u32, i32)> {
+        vcpu_threads(
+            process(threads).root(),
+            &Vmm::Qemu,
+            &[(17, 0), (18, 1)].into(),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -108,7 +132,14 @@ mod tests {
             (6, "qemu", 4, ""),
             (7, "qemu", 0, "0x12 0xae80 0x0"),
             (8, "qemu", 0, "0x11 0x5401 0x0"),
+            (9, "kvm-nx-lpage-re", 0, "0x11 0xae80 0x0"),
         ];
         assert_eq!(find(&threads), [(0, 6), (1, 7)]);
+    }
+
+    #[test]
+    fn only_names_show_that_a_vcpu_was_unplugged() {
+        let unplugged = |name| unplugged_vcpus(process(&[(6, name, 4, "")]).root(), &[(0, 6)], 3);
+        assert_eq!(["CPU 0/KVM", "qemu"].map(unplugged), [2, 0]);
     }
 }

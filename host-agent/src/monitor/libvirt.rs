@@ -3,7 +3,7 @@
 use std::io;
 
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::UnixStream,
 };
 use vpapi_snapshot::{Device, DiskIo};
@@ -28,11 +28,18 @@ const READ_ONLY: u32 = 1;
 const HEADER: usize = 28;
 
 pub(super) async fn disks(domain: &Domain) -> io::Result<Vec<Device<DiskIo>>> {
-    let uuid = u128::from_str_radix(&domain.uuid.replace('-', ""), 16).map_err(io::Error::other)?;
-    let mut stream = match UnixStream::connect(SOCKETS[0]).await {
+    let stream = match UnixStream::connect(SOCKETS[0]).await {
         Ok(stream) => stream,
         Err(_) => UnixStream::connect(SOCKETS[1]).await?,
     };
+    query(stream, domain).await
+}
+
+async fn query(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    domain: &Domain,
+) -> io::Result<Vec<Device<DiskIo>>> {
+    let uuid = u128::from_str_radix(&domain.uuid.replace('-', ""), 16).map_err(io::Error::other)?;
     let methods = call(&mut stream, AUTH_LIST, Xdr::default()).await??;
     if methods.get(4..8) == Some(&POLKIT) {
         call(&mut stream, AUTH_POLKIT, Xdr::default()).await??;
@@ -76,7 +83,7 @@ pub(super) async fn disks(domain: &Domain) -> io::Result<Vec<Device<DiskIo>>> {
 
 /// The outer error is the connection's, and the inner one libvirt's.
 async fn call(
-    stream: &mut UnixStream,
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     procedure: u32,
     arguments: Xdr,
 ) -> io::Result<io::Result<Vec<u8>>> {
@@ -126,5 +133,82 @@ impl Xdr {
         self.0.extend(bytes);
         self.0.resize(self.0.len().next_multiple_of(4), 0);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(words: &[u32]) -> Vec<u8> {
+        words.iter().flat_map(|word| word.to_be_bytes()).collect()
+    }
+
+    /// `kind` is 0 for a call and 1 for a reply.
+    fn message(procedure: u32, kind: u32, status: u32, body: &[u8]) -> Vec<u8> {
+        let length = u32::try_from(28 + body.len()).unwrap();
+        [
+            &words(&[length, 0x2000_8086, 1, procedure, kind, 0, status]),
+            body,
+        ]
+        .concat()
+    }
+
+    #[tokio::test]
+    async fn one_disks_error_spoils_no_other() {
+        let error = [&words(&[8, 10, 1, 4])[..], b"gone", &words(&[2, 0])].concat();
+        let script = [
+            message(66, 1, 0, &words(&[1, 2])),
+            message(70, 1, 0, &words(&[1])),
+            message(1, 1, 0, &[]),
+            message(64, 1, 1, &error),
+            message(
+                64,
+                1,
+                0,
+                &[3, 4096, -1, 512, -1].map(i64::to_be_bytes).concat(),
+            ),
+            message(2, 1, 0, &[]),
+        ]
+        .concat();
+        let domain = Domain {
+            name: "web".into(),
+            uuid: "00000001-0000-0002-0000-000300000004".into(),
+            disks: vec!["vda".into(), "vdb".into()],
+            ..Domain::default()
+        };
+        let mut sent = Vec::new();
+        let disks = query(tokio::io::join(&script[..], &mut sent), &domain)
+            .await
+            .unwrap();
+        assert_eq!(disks[0].io.get(), Err("libvirt says: gone"));
+        let io = disks[1].io.value().unwrap();
+        assert_eq!((io.read_bytes, io.write_bytes), (4096, 512));
+        assert_eq!((io.read_ops, io.write_ops), (Some(3), None));
+
+        let open = [&words(&[1, 14])[..], b"qemu:///system\0\0", &words(&[1])].concat();
+        let which = |disk: &[u8]| {
+            [
+                &words(&[3])[..],
+                b"web\0",
+                &words(&[1, 2, 3, 4, 0, 3]),
+                disk,
+            ]
+            .concat()
+        };
+        let calls = [
+            (66, vec![]),
+            (70, vec![]),
+            (1, open),
+            (64, which(b"vda\0")),
+            (64, which(b"vdb\0")),
+            (2, vec![]),
+        ];
+        assert_eq!(
+            sent,
+            calls
+                .map(|(procedure, body)| message(procedure, 0, 0, &body))
+                .concat()
+        );
     }
 }

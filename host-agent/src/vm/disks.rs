@@ -12,16 +12,8 @@ impl Vm {
     /// Each disk as its VMM last described it, marked stale if that was before `since`.
     pub fn disks_by_vmm(&self, layout: &Layout, since: Instant) -> Option<Vec<Device<DiskIo>>> {
         let mut disks = self.monitor.disks(since)?;
-        let outside = self
-            .command
-            .remote_disks
-            .iter()
-            .filter(|(_, kind)| kind.starts_with("vhost") || kind == "scsi-generic");
-        disks.extend(
-            outside
-                .map(remote)
-                .chain(passed_through(layout, Passthrough::STORAGE)),
-        );
+        disks.extend(layout.storage.past_the_vmm().map(remote));
+        disks.extend(passed_through(layout, Passthrough::STORAGE));
         Some(disks)
     }
 
@@ -31,25 +23,13 @@ impl Vm {
         layout: &Layout,
         namespaces: &mut Namespaces,
     ) -> Vec<Device<DiskIo>> {
-        let (command, devices) = (&self.command, &layout.descriptors.block_devices);
-        let is_qemu = self.vmm == Vmm::Qemu;
-        let is_device = |file: &String| {
-            let name = file.strip_prefix("/dev/");
-            name.is_some_and(|name| !name.starts_with("fdset/") && !name.starts_with("shm/"))
-        };
-        // The command line does not know what was plugged in later.
-        let known = devices.len() + command.remote_disks.len();
-        let only_devices = is_qemu
-            && command.disk_files.iter().all(is_device)
-            && (layout.domain.as_ref()).is_none_or(|domain| domain.disks.len() <= known);
-        let mut disks: Vec<_> = if only_devices {
+        let (storage, devices) = (&layout.storage, &layout.descriptors.block_devices);
+        let mut disks: Vec<_> = if !storage.files {
             devices.iter().map(|name| block_device(name)).collect()
         } else {
             let (source, io) = match self.vmm {
-                Vmm::Qemu if !command.asynchronous_disks => {
-                    ("vmm_workers", self.worker_calls(layout))
-                }
-                Vmm::Firecracker if !layout.descriptors.io_uring => {
+                Vmm::Qemu if !storage.asynchronous => ("vmm_workers", self.worker_calls(layout)),
+                Vmm::Firecracker if !storage.asynchronous => {
                     ("vmm_calls", self.calls_without_taps(layout, namespaces))
                 }
                 _ => ("vmm_storage", self.storage()),
@@ -63,10 +43,7 @@ impl Vm {
             all.estimate = true;
             vec![all]
         };
-        disks.extend(command.remote_disks.iter().map(remote));
-        if self.vmm == Vmm::Firecracker && layout.descriptors.shares_memory {
-            disks.push(remote(&("vhost-user".into(), "vhost-user-blk".into())));
-        }
+        disks.extend(storage.remote.iter().map(remote));
         disks.extend(passed_through(layout, Passthrough::STORAGE));
         disks
     }

@@ -8,11 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use vpapi_counters::host::{Cgroup, TaskStat};
+use vpapi_counters::host::Cgroup;
 use vpapi_snapshot::Identity;
 
 use super::{Vcpu, Vm};
-use crate::discovery::{Descriptors, Domain, Vmm, vcpu_threads};
+use crate::discovery::{
+    Descriptors, Domain, Storage, Vmm, shares_cids, unplugged_vcpus, vcpu_threads,
+};
 
 /// Without a sign of change, a layout is trusted for this long.
 const LIFETIME: Duration = Duration::from_secs(120);
@@ -30,9 +32,11 @@ pub struct Layout {
     pub domain: Option<Domain>,
     /// What its VMM holds.
     pub descriptors: Descriptors,
+    /// What lies behind its disks.
+    pub storage: Storage,
     /// The vCPUs whose threads are known, in order.
     pub vcpus: Vec<Arc<Vcpu>>,
-    /// How many vCPUs were unplugged. QEMU ends their threads, and keeps their descriptors.
+    /// How many vCPUs were unplugged.
     pub parked: usize,
     /// The control groups whose CPU quotas bind them, if that can be told.
     pub quotas: Option<BTreeSet<Cgroup>>,
@@ -98,25 +102,14 @@ impl Cache {
         let domain = (vm.vmm == Vmm::Qemu)
             .then(|| Domain::find(root, &vm.command.identity.name, process.pid()))
             .flatten();
-        let cid = domain
-            .as_ref()
-            .and_then(|domain| domain.cid)
-            .or(vm.command.cid);
-        let vouched_for = descriptors.vhost_vsock || matches!(vm.vmm, Vmm::Declared(_));
+        let cid = (domain.as_ref()).map_or(vm.command.cid, |domain| domain.cid_or(vm.command.cid));
+        let vouched_for = descriptors.vhost_vsock.is_some() || matches!(vm.vmm, Vmm::Declared(_));
 
         // KVM's ids may have holes, but are in the order of the guest's numbers.
         let kvm_ids = descriptors.kvm_ids();
         let threads = vcpu_threads(process.folder(), &vm.vmm, &descriptors.vcpus)?;
         let all_known = threads.len() == kvm_ids.len();
-        let is_named = |&(_, thread): &(u32, i32)| {
-            TaskStat::read(&process.task(thread)).is_ok_and(|stat| stat.name.ends_with("/KVM"))
-        };
-        let threadless = kvm_ids.len().saturating_sub(threads.len());
-        let parked = if threadless > 0 && threads.iter().any(is_named) {
-            threadless
-        } else {
-            0
-        };
+        let parked = unplugged_vcpus(process.folder(), &threads, kvm_ids.len());
         let mut vcpus = Vec::new();
         for (position, (index, thread)) in threads.into_iter().enumerate() {
             let same = |vcpu: &&Arc<Vcpu>| vcpu.thread == thread && vcpu.time().is_ok();
@@ -141,7 +134,8 @@ impl Cache {
             identity: domain
                 .as_ref()
                 .map_or(vm.command.identity.clone(), Domain::identity),
-            cid: cid.filter(|_| vouched_for),
+            cid: cid.filter(|_| vouched_for && shares_cids(root, process.folder())),
+            storage: Storage::of(&vm.vmm, &vm.command, domain.as_ref(), &descriptors),
             domain,
             descriptors,
             vcpus,
@@ -165,4 +159,25 @@ fn signs(vm: &Vm) -> [u64; 2] {
             .map(|status| status.ino()),
     };
     [descriptors, other].map(Result::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unplugged_vcpu_is_not_counted_but_its_exits_are_missing() {
+        let process = crate::discovery::Process::open(std::process::id().cast_signed()).unwrap();
+        let mut layout = Layout::default();
+        assert!(!layout.has_every_vcpu());
+        layout
+            .vcpus
+            .push(Arc::new(Vcpu::open(&process, process.pid()).unwrap()));
+        layout.descriptors.vcpus = [(10, 0), (11, 0)].into();
+        assert_eq!((layout.vcpu_count(), layout.has_every_vcpu()), (1, true));
+        layout.descriptors.vcpus.insert(12, 4);
+        assert_eq!((layout.vcpu_count(), layout.has_every_vcpu()), (2, false));
+        layout.parked = 1;
+        assert_eq!((layout.vcpu_count(), layout.has_every_vcpu()), (1, false));
+    }
 }

@@ -26,7 +26,7 @@ use vpapi_counters::host::{KvmDebugStats, TaskStat};
 use vpapi_snapshot::Time;
 
 use crate::{
-    discovery::{Command, Process, Vmm},
+    discovery::{Command, Process, Vmm, holds_vsock},
     monitor::Monitor,
     units::{nanos, ticks},
 };
@@ -83,6 +83,15 @@ impl Vm {
     /// What it was made of when that was last looked at.
     pub fn last_layout(&self) -> Arc<Layout> {
         self.layout.lock().last()
+    }
+
+    /// Its CID, unless the device has just been unplugged. Before Linux 6.2 its layout has no sign of that.
+    pub fn present_cid(&self) -> Option<u32> {
+        let layout = self.layout();
+        let device = layout.descriptors.vhost_vsock;
+        layout
+            .cid
+            .filter(|_| device.is_none_or(|fd| holds_vsock(self.process.folder(), fd)))
     }
 
     /// Lets go of its threads and descriptors, whoever still refers to it.
