@@ -11,6 +11,7 @@ use nix::{
     sys::socket::{getsockopt, sockopt},
 };
 use tokio::net::UnixStream;
+use tokio_vsock::VMADDR_CID_HOST;
 use vpapi_protocol::{Refusal, RefusalKind};
 
 use crate::{agent::Agent, discovery::Process, vm::Vm};
@@ -19,6 +20,8 @@ use crate::{agent::Agent, discovery::Process, vm::Vm};
 pub(super) enum Peer {
     /// A guest on vhost-vsock.
     Cid(u32),
+    /// A vsock peer that is no guest of this host, by its CID.
+    Outsider(u32),
     /// A process on a Unix socket.
     Process {
         pid: i32,
@@ -31,6 +34,16 @@ pub(super) enum Peer {
 }
 
 impl Peer {
+    /// The caller of a vsock connection between these CIDs. Only vhost-vsock delivers from a guest's
+    /// CID to the host's. A host that is itself a VM is called under its own, by its siblings too.
+    pub(super) fn between(from: u32, to: u32) -> Self {
+        if from > VMADDR_CID_HOST && to == VMADDR_CID_HOST {
+            Self::Cid(from)
+        } else {
+            Self::Outsider(from)
+        }
+    }
+
     pub(super) fn of(stream: &UnixStream) -> Self {
         let pid = stream.peer_cred().ok().and_then(|peer| peer.pid());
         let pidfd = match getsockopt(stream, sockopt::PeerPidfd) {
@@ -49,8 +62,7 @@ impl Peer {
     /// The known VMs that this peer could be.
     pub(super) fn among_known(&self, agent: &Agent) -> Vec<Arc<Vm>> {
         match self {
-            // Lower CIDs are the hypervisor, loopback and the host.
-            Self::Cid(cid @ 3..) => agent.registry.by_cid(*cid),
+            Self::Cid(cid) => agent.registry.by_cid(*cid),
             Self::Process {
                 pid,
                 pidfd,
@@ -97,6 +109,9 @@ impl Peer {
             (Some(vm), true, _) => return Ok(vm),
             (Some(_), ..) => "more than one VM claims the caller's CID".to_owned(),
             (None, _, Self::Cid(cid)) => format!("no VM of an allowed user has CID {cid}"),
+            (None, _, Self::Outsider(cid)) => {
+                format!("the caller with CID {cid} is no guest of this host")
+            }
             (None, ..) => "the calling process is no VMM of an allowed user".to_owned(),
         };
         agent.unknown_callers.fetch_add(1, Relaxed);
@@ -105,5 +120,19 @@ impl Peer {
             RefusalKind::UnknownVm,
             format!("{cause}; {advice}"),
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sibling_cannot_pass_for_a_nested_guest() {
+        assert!(matches!(Peer::between(3, 2), Peer::Cid(3)));
+        // A sibling, the hypervisor, and loopback.
+        for (from, to) in [(3, 40), (2, 40), (1, 1), (1, 2)] {
+            assert!(matches!(Peer::between(from, to), Peer::Outsider(_)));
+        }
     }
 }

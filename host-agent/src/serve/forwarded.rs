@@ -4,7 +4,7 @@
 //! the host, it connects to `PATH_N`.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs, io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -17,6 +17,9 @@ use vpapi_protocol::Address;
 use super::GuestListener;
 use crate::{agent::Agent, paths, vm::Vm};
 
+/// Of one VMM's sockets, no more get a listener.
+const MOST_SOCKETS: usize = 8;
+
 /// The listeners of each VM. Dropping one removes its file.
 #[derive(Default)]
 pub struct Forwarded {
@@ -28,7 +31,33 @@ pub struct Forwarded {
 struct Listeners {
     /// The VMM's sockets when they were last searched.
     searched: BTreeSet<u64>,
+    /// Its listening sockets, and whether the agent listens beside each. Nothing tells vsock's from a console's.
+    found: BTreeMap<PathBuf, bool>,
     tasks: JoinSet<()>,
+}
+
+impl Listeners {
+    /// Tries each socket that is `new` or has failed: the jailer resets its folders' modes, so the
+    /// operator can open them only afterwards. Gives the outcomes that are news.
+    fn attempt(
+        &mut self,
+        new: impl Iterator<Item = PathBuf>,
+        mut listen: impl FnMut(&Path, &mut JoinSet<()>) -> io::Result<()>,
+    ) -> Vec<(PathBuf, io::Result<()>)> {
+        let mut news = Vec::new();
+        for (path, served) in self.found.iter_mut().filter(|(_, served)| !**served) {
+            *served = listen(path, &mut self.tasks).is_ok();
+            news.extend(served.then(|| (path.clone(), Ok(()))));
+        }
+        for path in new {
+            if self.found.len() < MOST_SOCKETS && !self.found.contains_key(&path) {
+                let outcome = listen(&path, &mut self.tasks);
+                self.found.insert(path.clone(), outcome.is_ok());
+                news.push((path, outcome));
+            }
+        }
+        news
+    }
 }
 
 impl Forwarded {
@@ -40,17 +69,19 @@ impl Forwarded {
         let Some(port) = port else { return };
         for vm in vms.iter().filter(|vm| vm.vmm.forwards_vsock()) {
             let (listeners, layout) = (self.vms.entry(vm.id).or_default(), vm.layout());
-            if !listeners.tasks.is_empty() || listeners.searched == layout.descriptors.sockets {
-                continue;
+            let (sockets, mut table) = (&layout.descriptors.sockets, Vec::new());
+            if listeners.searched != *sockets {
+                listeners.searched.clone_from(sockets);
+                table = fs::read(vm.process.folder().join("net/unix")).unwrap_or_default();
             }
-            listeners.searched.clone_from(&layout.descriptors.sockets);
-            let table = fs::read(vm.process.folder().join("net/unix")).unwrap_or_default();
             let table = String::from_utf8_lossy(&table);
-            let found = listening(&table, &listeners.searched)
-                .filter(|path| !vm.command.monitors.contains(path));
-            for path in found.take(4) {
+            let new = listening(&table, sockets).filter(|path| !vm.command.monitors.contains(path));
+            let news = listeners.attempt(new, |path, tasks| {
+                listen(agent.clone(), vm, path, port, tasks)
+            });
+            for (path, outcome) in news {
                 let name = &layout.identity.name;
-                match listen(agent.clone(), vm, &path, port, &mut listeners.tasks) {
+                match outcome {
                     Ok(()) => info!(vm = ?name, ?path, port, "serving forwarded vsock"),
                     Err(error) => {
                         warn!(vm = ?name, ?path, "cannot put a socket beside the VMM's: {error}")
@@ -114,5 +145,26 @@ mod tests {
 0000000000000000: 00000002 00000000 00010000 0001 01 99999 /other.sock";
         let found: Vec<_> = listening(table, &[801, 802, 803].into()).collect();
         assert_eq!(found, [PathBuf::from("./my v.sock")]);
+    }
+
+    #[test]
+    fn a_later_socket_is_served_and_a_closed_folder_is_tried_again() {
+        let mut listeners = Listeners::default();
+        let mut news = |new: &[&str], open: bool| {
+            let listen = |_: &Path, _: &mut _| {
+                open.then_some(())
+                    .ok_or(io::ErrorKind::PermissionDenied.into())
+            };
+            let news = listeners
+                .attempt(new.iter().map(Into::into), listen)
+                .into_iter();
+            news.map(|(path, outcome)| format!("{} {}", path.display(), outcome.is_ok()))
+                .collect::<String>()
+        };
+        assert_eq!(news(&["serial"], true), "serial true");
+        assert_eq!(news(&["serial", "vsock"], false), "vsock false");
+        assert_eq!(news(&[], false), "");
+        assert_eq!(news(&[], true), "vsock true");
+        assert_eq!(news(&["serial", "vsock"], true), "");
     }
 }

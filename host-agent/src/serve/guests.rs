@@ -11,10 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_vsock::{VsockAddr, VsockListener};
 use vpapi_protocol::Address;
 
-use super::{back_off, callers::Peer, heap, socket_file::SocketFile};
+use super::{BACKLOG, back_off, callers::Peer, heap, socket_file::SocketFile};
 use crate::{agent::Agent, broker::Caller, vm::Served};
 
-/// Only a guest's root can bind a lower source port.
+/// In a guest, a lower source port takes `CAP_NET_BIND_SERVICE`.
 const FIRST_UNPRIVILEGED_PORT: u32 = 1024;
 /// Connections of one CID or user that may wait for a search for their VM. Further ones are closed.
 const MAX_WAITING: usize = 1024;
@@ -35,7 +35,10 @@ impl GuestListener {
     pub fn bind(address: &Address) -> io::Result<Self> {
         let socket = match address {
             Address::Vsock { cid, port } => {
-                Socket::Vsock(VsockListener::bind(VsockAddr::new(*cid, *port))?)
+                let listener = VsockListener::bind(VsockAddr::new(*cid, *port))?;
+                // All guests share the queue, and vsock resets a call that finds it full.
+                rustix::net::listen(&listener, BACKLOG)?;
+                Socket::Vsock(listener)
             }
             Address::Unix(path) => Socket::Unix(SocketFile::bind(path, 0o666)?),
         };
@@ -57,7 +60,8 @@ impl GuestListener {
             Socket::Vsock(listener) => {
                 let (stream, from) = listener.accept().await?;
                 let privileged = from.port() < FIRST_UNPRIVILEGED_PORT;
-                self.admit(agent, stream, Peer::Cid(from.cid()), from.cid(), privileged);
+                let peer = Peer::between(from.cid(), stream.local_addr()?.cid());
+                self.admit(agent, stream, peer, from.cid(), privileged);
             }
             Socket::Unix(file) => {
                 let (stream, _) = file.listener.accept().await?;

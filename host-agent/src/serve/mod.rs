@@ -16,6 +16,9 @@ pub use metrics::MetricsListener;
 pub use operator::OperatorListener;
 use tokio::{sync::Semaphore, time::timeout};
 
+/// Connections that may wait to be accepted.
+const BACKLOG: i32 = 1024;
+
 /// Waits out a failed `accept`, which mostly means that descriptors have run out.
 async fn back_off(error: &io::Error) {
     tracing::warn!("cannot accept a connection: {error}");
