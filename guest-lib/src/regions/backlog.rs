@@ -1,13 +1,9 @@
 //! The brokered columns of a thread's regions, which are filled in later, many at a time.
 
-use std::collections::VecDeque;
-
-use smallvec::SmallVec;
-
 use super::doubt::Doubt;
 use super::log::Log;
-use crate::Reading;
 use crate::set::Laps;
+use crate::{Gap, Reading};
 
 /// What the thread did at the end of a lap.
 #[derive(Clone, Copy)]
@@ -20,81 +16,160 @@ pub enum Step {
     Nothing,
 }
 
-struct Open {
-    id: usize,
-    sums: SmallVec<[(i64, Option<Doubt>); 2]>,
-}
-
 pub struct Backlog {
     laps: Laps,
-    /// The index of its first column in a row, and the width of a row.
-    first: usize,
-    width: usize,
-    pub steps: VecDeque<Step>,
-    /// The regions that were open before the first of `steps`. Only laps inside one are counted.
-    open: Vec<Open>,
-    counts: Vec<Reading>,
+    pub steps: Vec<Step>,
+    sums: Sums,
+    counts: Counts,
 }
 
 impl Backlog {
     pub fn new(laps: Laps, first: usize, width: usize) -> Self {
         Self {
+            sums: Sums::new(first, laps.len(), width),
             laps,
-            first,
-            width,
-            steps: VecDeque::new(),
-            open: Vec::new(),
-            counts: Vec::new(),
+            steps: Vec::new(),
+            counts: Counts::default(),
         }
     }
 
     /// Asks the broker, and writes the results of the steps so far into `log`.
     pub fn work_off(&mut self, log: &mut Log) {
-        self.laps.timer.catch_up(&mut self.counts);
-        let mut used = 0;
-        while let Some(&step) = self.steps.front() {
-            if !self.open.is_empty() {
-                let Some(lap) = self.counts.get(used..used + self.laps.counters) else {
-                    break;
-                };
-                used += lap.len();
-                for (event, reading) in self.laps.events(lap).enumerate() {
-                    let doubt = Doubt::of(&reading);
-                    for region in &mut self.open {
-                        let sum = &mut region.sums[event];
-                        sum.0 = sum.0.saturating_add(reading.value);
-                        doubt.into_iter().for_each(|doubt| doubt.add_to(&mut sum.1));
-                    }
-                }
+        self.laps.timer.catch_up(&mut self.counts.all);
+        for step in self.steps.drain(..) {
+            // Only laps inside a region are counted.
+            if !self.sums.open.is_empty() {
+                let lap = self.counts.next(self.laps.counters);
+                self.sums.add(lap.map(|lap| self.laps.events(lap)));
             }
-            self.steps.pop_front();
-            self.apply(step, log);
+            self.sums.apply(step, log);
         }
-        self.counts.drain(..used);
+        self.counts.forget_taken();
+    }
+}
+
+/// The counters' readings, lap after lap.
+#[derive(Default)]
+struct Counts {
+    all: Vec<Reading>,
+    /// It is past the end while the timer is stuck, and those laps are skipped when they come.
+    taken: usize,
+}
+
+impl Counts {
+    fn next(&mut self, counters: usize) -> Option<&[Reading]> {
+        self.taken += counters;
+        self.all.get(self.taken - counters..self.taken)
+    }
+
+    fn forget_taken(&mut self) {
+        self.taken -= self.all.drain(..self.taken.min(self.all.len())).len();
+    }
+}
+
+/// What the open regions have counted so far.
+struct Sums {
+    /// The index of the first event's column in a row, the events, and the width of a row.
+    first: usize,
+    events: usize,
+    width: usize,
+    /// The regions' ids, outermost first, and a sum for each of their events.
+    open: Vec<usize>,
+    sums: Vec<(i64, Option<Doubt>)>,
+}
+
+impl Sums {
+    fn new(first: usize, events: usize, width: usize) -> Self {
+        Self {
+            first,
+            events,
+            width,
+            open: Vec::new(),
+            sums: Vec::new(),
+        }
+    }
+
+    /// Adds each event's reading in a lap, or the lack of them, to every open region.
+    fn add(&mut self, lap: Option<impl Iterator<Item = Reading>>) {
+        let Some(lap) = lap else {
+            let missing = Doubt::missing(Gap::BrokerLost);
+            return (self.sums.iter_mut()).for_each(|sum| missing.add_to(&mut sum.1));
+        };
+        for (event, reading) in lap.enumerate() {
+            let doubt = Doubt::of(&reading);
+            for sum in self.sums[event..].iter_mut().step_by(self.events) {
+                sum.0 = sum.0.saturating_add(reading.value);
+                doubt.into_iter().for_each(|doubt| doubt.add_to(&mut sum.1));
+            }
+        }
     }
 
     fn apply(&mut self, step: Step, log: &mut Log) {
-        let write = |region: &Open, row: &mut [i64]| {
+        let innermost = self.sums.len().saturating_sub(self.events);
+        let write = |row: &mut [i64]| {
             let values = row[self.first..].iter_mut();
-            values
-                .zip(&region.sums)
-                .for_each(|(value, sum)| *value = sum.0);
+            (values.zip(&self.sums[innermost..])).for_each(|(value, sum)| *value = sum.0);
         };
         match (step, self.open.last()) {
             (Step::Begin(id), _) => {
-                let sums = SmallVec::from_elem((0, None), self.laps.len());
-                self.open.push(Open { id, sums });
+                self.open.push(id);
+                self.sums.resize(self.sums.len() + self.events, (0, None));
             }
-            (Step::Read(index), Some(region)) => write(region, &mut log.reads[index].1),
-            (Step::End, Some(region)) => {
-                write(region, log.row(region.id, self.width));
-                for (&(value, doubt), index) in region.sums.iter().zip(self.first..) {
-                    log.qualities
-                        .extend(doubt.map(|doubt| (region.id, index, doubt.around(value))));
+            (Step::Read(index), Some(_)) => write(&mut log.reads[index].1),
+            (Step::End, Some(&id)) => {
+                write(log.row(id, self.width));
+                for (&(value, doubt), index) in self.sums[innermost..].iter().zip(self.first..) {
+                    if let Some(doubt) = doubt {
+                        log.qualities.push((id, index, doubt.around(value)));
+                    }
                 }
                 self.open.pop();
+                self.sums.truncate(innermost);
             }
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Source;
+
+    fn readings(values: &[i64]) -> impl Iterator<Item = Reading> {
+        (values.iter()).map(|&value| Reading::exact(value, Source::Broker))
+    }
+
+    #[test]
+    fn a_lap_without_counts_leaves_a_gap_in_the_regions_around_it() {
+        let (mut log, mut sums) = (Log::default(), Sums::new(1, 1, 2));
+        let ids = ["outer", "counted", "lost"].map(|name| log.push(name, None, 2));
+        sums.apply(Step::Begin(ids[0]), &mut log);
+        for (id, lap) in [(ids[1], Some(&[7])), (ids[2], None)] {
+            sums.apply(Step::Begin(id), &mut log);
+            sums.add(lap.map(|lap| readings(lap)));
+            sums.apply(Step::End, &mut log);
+        }
+        sums.apply(Step::End, &mut log);
+        assert_eq!(ids.map(|id| log.row(id, 2)[1]), [7, 7, 0]);
+        let gaps = log.qualities.iter().map(|(id, _, own)| (*id, own.gap));
+        let lost = Some(Gap::BrokerLost);
+        assert!(gaps.eq([(ids[2], lost), (ids[0], lost)]));
+    }
+
+    #[test]
+    fn counts_that_come_late_go_to_no_other_lap() {
+        let mut counts = Counts::default();
+        assert_eq!(counts.next(2), None);
+        counts.forget_taken();
+        counts.all.extend(readings(&[1, 2, 3, 4]));
+        assert!(
+            counts
+                .next(2)
+                .unwrap()
+                .iter()
+                .copied()
+                .eq(readings(&[3, 4]))
+        );
     }
 }

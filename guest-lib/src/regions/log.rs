@@ -49,7 +49,7 @@ impl Log {
     /// Notes what the thread did at its latest mark.
     pub fn step(&mut self, step: Step) {
         if let Some(backlog) = &mut self.backlog {
-            backlog.steps.push_back(step);
+            backlog.steps.push(step);
         }
     }
 
