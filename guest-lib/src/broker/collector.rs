@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use perf_event::Counter;
@@ -13,7 +13,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use vpapi_counters::perf;
 
 use crate::sys::fork::{Generation, PerProcess};
-use crate::sys::{guarded::Guarded, thread};
+use crate::sys::{guarded::Guarded, lock::lock, thread};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -45,10 +45,7 @@ impl Drop for Subscription {
 
 fn registry() -> MutexGuard<'static, Registry> {
     static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
-    REGISTRY
-        .get()
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
+    lock(REGISTRY.get())
 }
 
 impl Registry {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use perf_event::{Builder, Counter};
 use perf_event_open_sys::bindings as sys;
@@ -11,7 +11,7 @@ use vpapi_counters::catalog::{Domain, Encoding, Native};
 use vpapi_counters::perf::{self, GROUP_FORMAT, MAX_GROUP, UserPage};
 
 use super::explain;
-use crate::sys::{fork::Generation, guarded::Guarded};
+use crate::sys::{fork::Generation, guarded::Guarded, lock::lock};
 use crate::{Error, ErrorKind, Options, Result, Target};
 
 /// Members of a multiplexed group: cycles and two events. With the pinned cycles and the NMI
@@ -122,7 +122,7 @@ impl Groups {
     }
 
     pub fn enable(&self, on: bool) -> io::Result<()> {
-        let mut enabled = self.enabled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut enabled = lock(&self.enabled);
         if *enabled != on {
             self.groups
                 .iter()

@@ -34,14 +34,14 @@ mod settings;
 use std::cell::RefCell;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use self::columns::Columns;
 use self::log::Log;
 use self::recorder::Recorder;
 pub use self::report::Header;
 pub use self::settings::Settings;
-use crate::sys::fork::PerProcess;
+use crate::sys::{fork::PerProcess, lock::lock};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
@@ -98,11 +98,7 @@ pub fn write_report(header: &Header) -> Result<Option<PathBuf>> {
     let (Some(columns), Some(settings)) = (process.columns.get(), SETTINGS.get()) else {
         return Ok(None);
     };
-    let logs = process
-        .logs
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .clone();
+    let logs = lock(&process.logs).clone();
     let mut left_open = 0;
     let path = folder::write_new(settings, |file| {
         left_open = report::write(file, header, columns, &logs)?;
@@ -130,11 +126,7 @@ fn new_recorder() -> Recorder {
         .columns
         .get_or_init(|| Columns::choose(settings_or(Settings::from_env)));
     let log = Arc::<Mutex<Log>>::default();
-    process
-        .logs
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .push(log.clone());
+    lock(&process.logs).push(log.clone());
     Recorder::new(columns, log)
 }
 

@@ -24,29 +24,6 @@ pub fn serial() -> u64 {
     SERIAL.with(|serial| *serial)
 }
 
-/// The thread's CPU time. The vDSO has no such clock, so this goes straight to the kernel.
-#[inline(always)]
-pub fn cpu_nsec() -> u64 {
-    let mut time = mem::MaybeUninit::<[u64; 2]>::uninit();
-    let (call, clock) = (
-        libc::SYS_clock_gettime,
-        i64::from(libc::CLOCK_THREAD_CPUTIME_ID),
-    );
-    let status: i64;
-    // SAFETY: the system call writes a `timespec`, which is these two words, unless it fails.
-    let [seconds, nanoseconds] = unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("syscall", inout("rax") call => status, in("rdi") clock, in("rsi") time.as_mut_ptr(), out("rcx") _, out("r11") _, options(nostack));
-        #[cfg(target_arch = "aarch64")]
-        asm!("svc 0", in("x8") call, inout("x0") clock => status, in("x1") time.as_mut_ptr(), options(nostack));
-        if status != 0 {
-            return 0;
-        }
-        time.assume_init()
-    };
-    seconds * 1_000_000_000 + nanoseconds
-}
-
 /// The CPU that the thread is on.
 pub fn cpu() -> u32 {
     // SAFETY: takes no arguments, and cannot fail on Linux.

@@ -24,7 +24,7 @@ use vpapi_counters::clock;
 use self::pace::Pace;
 use self::thread_clock::ThreadClock;
 use crate::meter::signed;
-use crate::sys::{fork, thread};
+use crate::sys::fork;
 use crate::{Bounds, Error, ErrorKind, Reading, Result, Source, local};
 
 thread_local! {
@@ -41,7 +41,7 @@ pub fn real_nsec() -> i64 {
 /// How long the calling thread has really run, without steal. It never runs backwards.
 #[inline]
 pub fn virtual_nsec() -> i64 {
-    let now = thread::cpu_nsec();
+    let now = clock::thread();
     let paced = PACE.with(|pace| pace.advance(now));
     paced.unwrap_or_else(|| unpaced(now)).cast_signed()
 }
@@ -76,7 +76,7 @@ pub fn stolen_time() -> Result<Reading> {
         return Ok(Reading::exact(0, Source::Kernel));
     }
     let cause = "steal is not known: this guest has no steal clock, and no broker answers";
-    with_clock(Some(thread::cpu_nsec()), |clock, _| clock.stolen())
+    with_clock(Some(clock::thread()), |clock, _| clock.stolen())
         .flatten()
         .ok_or(Error::new(ErrorKind::Unavailable, cause))
 }
