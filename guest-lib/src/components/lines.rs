@@ -44,6 +44,9 @@ impl Lines {
             };
             self.own = (self.own.0 + read as u64, self.own.1 + 1);
             if read == 0 {
+                if (1..buffer.len()).contains(&held) {
+                    str::from_utf8(&buffer[..held]).into_iter().for_each(each);
+                }
                 return Ok(());
             }
             let filled = held + read;

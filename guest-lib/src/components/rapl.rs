@@ -2,10 +2,13 @@
 //!
 //! A guest has no such counters. There, the first package stands for the VM's share.
 
-use std::{env, path::PathBuf, time::Instant};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use vpapi_counters::energy::{Odometer, ValueFile, Zone, zones};
+use vpapi_counters::energy::{Odometer, Zone, zones};
 
+use super::lines::Lines;
 use super::totals::{Gauge, Totals};
 use super::vm::Figures;
 use super::{Component, ComponentEvent};
@@ -62,12 +65,15 @@ pub(super) static POWERCAP: Energy = Energy {
     first: "ENERGY_UJ:ZONE0",
 };
 
+fn root() -> PathBuf {
+    env::var_os("VPAPI_ENERGY_ROOT").map_or("/".into(), PathBuf::from)
+}
+
 impl Energy {
     /// Each zone after its event's name. The dies of one package share a name.
     fn zones(&self) -> Vec<(String, Zone)> {
-        let root = env::var_os("VPAPI_ENERGY_ROOT").map_or("/".into(), PathBuf::from);
         let mut package = 0;
-        let named = zones(&root).into_iter().filter_map(|zone| {
+        let named = zones(&root()).into_iter().filter_map(|zone| {
             if zone.subzone.is_none() {
                 package = zone
                     .name
@@ -118,7 +124,7 @@ impl Component for Energy {
         };
         let mut events: Vec<ComponentEvent> = Vec::new();
         for (name, zone) in self.zones() {
-            open(&zone)?;
+            Counter::open(&root(), &zone)?;
             let new = event(&name, format!("Energy of the zone {}", zone.name));
             if events.iter().all(|known| known.name != new.name) {
                 events.push(new);
@@ -150,7 +156,9 @@ impl Component for Energy {
             let own = zones
                 .iter()
                 .filter(|(name, _)| name.eq_ignore_ascii_case(event));
-            let own: Vec<_> = own.map(|(_, zone)| open(zone)).collect::<Result<_>>()?;
+            let own: Vec<_> = own
+                .map(|(_, zone)| Counter::open(&root(), zone))
+                .collect::<Result<_>>()?;
             if own.is_empty() {
                 Err(self.unknown(event))
             } else {
@@ -167,28 +175,44 @@ impl Component for Energy {
 }
 
 struct Counter {
-    file: ValueFile,
+    file: Lines,
     odometer: Odometer,
     range_uj: u64,
 }
 
-fn open(zone: &Zone) -> Result<Counter> {
-    let opened = zone.open().and_then(|file| Ok((file.read()?, file)));
-    let (first, file) = opened.map_err(|error| match error.kind() {
-        std::io::ErrorKind::PermissionDenied => Error::new(
-            ErrorKind::Forbidden,
-            format!("{error}; only root may read energy, unless the file's mode is changed"),
-        ),
-        _ => Error::new(
-            ErrorKind::Unavailable,
-            format!("cannot read the zone {}: {error}", zone.name),
-        ),
-    })?;
-    Ok(Counter {
-        file,
-        odometer: Odometer::new(first, Some(zone.range_uj)),
-        range_uj: zone.range_uj,
-    })
+impl Counter {
+    fn open(root: &Path, zone: &Zone) -> Result<Self> {
+        let subzone = zone
+            .subzone
+            .map_or(String::new(), |part| format!(":{part}"));
+        let folder = format!("sys/class/powercap/intel-rapl:{}{subzone}", zone.number);
+        let opened = Lines::open(&root.join(folder).join("energy_uj"))
+            .and_then(|mut file| Ok((microjoules(&mut file)?, file)));
+        let (first, file) = opened.map_err(|error| match error.kind() {
+            ErrorKind::Forbidden => Error::new(
+                ErrorKind::Forbidden,
+                format!("{error}; only root may read energy, unless the file's mode is changed"),
+            ),
+            _ => Error::new(
+                ErrorKind::Unavailable,
+                format!("the zone {} gives no energy: {error}", zone.name),
+            ),
+        })?;
+        Ok(Self {
+            file,
+            odometer: Odometer::new(first, Some(zone.range_uj)),
+            range_uj: zone.range_uj,
+        })
+    }
+}
+
+fn microjoules(file: &mut Lines) -> Result<u64> {
+    let mut number = None;
+    let read = file.each(|line| number = number.or(line.trim().parse().ok()));
+    read.ok().and(number).ok_or(Error::new(
+        ErrorKind::System,
+        "a powercap zone cannot be read, or the program has closed its descriptor",
+    ))
 }
 
 /// For each event, the zones whose sum it is.
@@ -204,6 +228,11 @@ impl Gauge for Zones {
         Source::Kernel
     }
 
+    fn begin(&mut self) -> Result<()> {
+        (self.read_at, self.unsure) = (Instant::now(), false);
+        Ok(())
+    }
+
     fn totals(&mut self, totals: &mut [Reading]) -> Result<u64> {
         let seconds = std::mem::replace(&mut self.read_at, Instant::now())
             .elapsed()
@@ -211,10 +240,7 @@ impl Gauge for Zones {
         for (total, counters) in totals.iter_mut().zip(&mut self.counters) {
             let mut sum = 0;
             for counter in counters {
-                let now = counter.file.read().map_err(|_| {
-                    Error::new(ErrorKind::System, "a powercap zone can no longer be read")
-                })?;
-                sum += counter.odometer.advance(now);
+                sum += counter.odometer.advance(microjoules(&mut counter.file)?);
                 self.unsure |= seconds.saturating_mul(MOST_MICROWATTS) > counter.range_uj;
             }
             *total = Reading::exact(signed(sum), Source::Kernel);
@@ -235,6 +261,10 @@ impl<G: Gauge> Gauge for Scaled<G> {
         self.0.source()
     }
 
+    fn begin(&mut self) -> Result<()> {
+        self.0.begin()
+    }
+
     fn totals(&mut self, totals: &mut [Reading]) -> Result<u64> {
         let epoch = self.0.totals(totals)?;
         let scale = |value: i64| value.saturating_mul(self.1);
@@ -246,5 +276,68 @@ impl<G: Gauge> Gauge for Scaled<G> {
             });
         }
         Ok(epoch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+    use std::time::Duration;
+
+    use super::super::fixture::{Root, read};
+    use super::*;
+
+    const ENERGY: &str = "sys/class/powercap/intel-rapl:0:1/energy_uj";
+
+    /// A meter on one zone that was last read `idle` ago.
+    fn dram(idle: Duration) -> (Root, Box<dyn Meter>) {
+        let root = Root::with(ENERGY, "100\n");
+        root.write("sys/class/powercap/intel-rapl:0:1/name", "dram\n");
+        root.write(
+            "sys/class/powercap/intel-rapl:0:1/max_energy_range_uj",
+            "3000000000\n",
+        );
+        let counter = Counter::open(root.path(), &zones(root.path())[0]).unwrap();
+        let gauge = Zones {
+            counters: vec![vec![counter]],
+            read_at: Instant::now() - idle,
+            unsure: false,
+        };
+        (root, RAPL.meter(gauge, 1))
+    }
+
+    #[test]
+    fn a_wrap_before_the_start_casts_no_doubt() {
+        let (root, mut meter) = dram(Duration::from_secs(3));
+        meter.start().unwrap();
+        root.write(ENERGY, "130");
+        assert_eq!(
+            read(&mut *meter),
+            Ok([Reading::exact(30_000, Source::Kernel)])
+        );
+    }
+
+    #[test]
+    #[allow(unsafe_code)]
+    fn a_file_that_takes_the_descriptors_number_is_neither_read_nor_closed() {
+        let (root, mut meter) = dram(Duration::ZERO);
+        meter.start().unwrap();
+        let energy = root.path().join(ENERGY).canonicalize().unwrap();
+        let mut open = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let link = open.find(|link| fs::read_link(link.path()).is_ok_and(|to| to == energy));
+        let link = link.unwrap();
+        let number = link.file_name().to_str().unwrap().parse().unwrap();
+        root.write("foreign", "555\n");
+        let foreign = File::open(root.path().join("foreign")).unwrap();
+        // SAFETY: the number stays open throughout, and this test takes it over from the meter.
+        let _taken = unsafe { OwnedFd::from_raw_fd(libc::dup2(foreign.as_raw_fd(), number)) };
+
+        assert_eq!(
+            read::<1>(&mut *meter).unwrap_err().kind(),
+            ErrorKind::System
+        );
+        drop(meter);
+        assert_eq!(fs::read_to_string(link.path()).unwrap(), "555\n");
     }
 }
