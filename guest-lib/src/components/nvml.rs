@@ -14,6 +14,26 @@ enum Quantity {
     Power,
 }
 
+impl Quantity {
+    /// What `now` means for a count that began at `first`. A reset moves that even if it fails.
+    fn value(self, first: &mut Option<u64>, now: Result<u64>, then: Then) -> Result<u64> {
+        let start = *first;
+        if then == Then::Reset {
+            *first = now.as_ref().ok().copied();
+        }
+        let now = now?;
+        match self {
+            Self::Power => Ok(now),
+            Self::Energy => start
+                .and_then(|start| now.checked_sub(start))
+                .ok_or(Error::new(
+                    ErrorKind::NotCounted,
+                    "the GPU's count of energy was reset, or was not known at the start",
+                )),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Event(&'static Gpu, Quantity);
 
@@ -90,7 +110,7 @@ impl Component for Nvml {
                     format!("nvml has no event called {name:?} here"),
                 )
             };
-            Ok((*event.ok_or_else(unknown)?, 0))
+            Ok((*event.ok_or_else(unknown)?, None))
         };
         Ok(Box::new(Gpus(
             events.iter().map(find).collect::<Result<_>>()?,
@@ -98,8 +118,8 @@ impl Component for Nvml {
     }
 }
 
-/// Each event, and what it read at the start.
-struct Gpus(Vec<(Event, u64)>);
+/// Each event, and what it read at the start, if it answered then.
+struct Gpus(Vec<(Event, Option<u64>)>);
 
 fn lost(_: NvmlError) -> Error {
     Error::new(ErrorKind::System, "a GPU no longer answers")
@@ -113,24 +133,26 @@ impl Meter for Gpus {
     fn start(&mut self) -> Result<()> {
         self.0
             .iter_mut()
-            .try_for_each(|(event, first)| event.read().map(|now| *first = now).map_err(lost))
+            .try_for_each(|(event, first)| event.read().map(|now| *first = Some(now)).map_err(lost))
     }
 
     fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
+        let mut outcome = Ok(());
         for ((event, first), count) in self.0.iter_mut().zip(counts) {
-            let now = event.read().map_err(lost)?;
-            let value = match event.1 {
-                Quantity::Energy => now.checked_sub(*first),
-                Quantity::Power => Some(now),
-            };
-            if then == Then::Reset {
-                *first = now;
-            }
-            let value = value.ok_or_else(|| {
-                Error::new(ErrorKind::NotCounted, "the GPU's count of energy was reset")
-            })?;
-            *count = Reading::exact(signed(value), Source::Kernel);
+            let value = event.1.value(first, event.read().map_err(lost), then);
+            outcome = outcome
+                .and(value.map(|value| *count = Reading::exact(signed(value), Source::Kernel)));
         }
-        Ok(())
+        outcome
     }
+}
+
+#[test]
+fn energy_after_a_failed_reset_is_unknown_until_the_next() {
+    let mut first = Some(100);
+    let mut value = |now, then| Quantity::Energy.value(&mut first, now, then).ok();
+    let silent = Err(Error::new(ErrorKind::System, "silent"));
+    assert_eq!(value(silent, Then::Reset), None);
+    assert_eq!(value(Ok(900), Then::Reset), None);
+    assert_eq!(value(Ok(950), Then::Continue), Some(50));
 }

@@ -22,7 +22,8 @@ pub(crate) trait Gauge: Send {
 /// Counts how far a [`Gauge`]'s totals have moved since the start.
 pub(crate) struct Totals<G> {
     gauge: G,
-    epoch: u64,
+    /// That of the totals that the next step starts from. `None` if they could not be read.
+    epoch: Option<u64>,
     now: Vec<Reading>,
     progress: Vec<Progress>,
 }
@@ -88,7 +89,7 @@ impl<G: Gauge> Totals<G> {
         let zero = Reading::exact(0, gauge.source());
         Self {
             gauge,
-            epoch: 0,
+            epoch: None,
             now: vec![zero; totals],
             progress: vec![Progress::from(zero); totals],
         }
@@ -108,7 +109,7 @@ impl<G: Gauge> Meter for Totals<G> {
 
     fn start(&mut self) -> Result<()> {
         self.gauge.begin()?;
-        self.epoch = self.gauge.totals(&mut self.now)?;
+        self.epoch = Some(self.gauge.totals(&mut self.now)?);
         self.restart();
         Ok(())
     }
@@ -116,15 +117,14 @@ impl<G: Gauge> Meter for Totals<G> {
     fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
         let outcome = self.gauge.totals(&mut self.now).map(|epoch| {
             for ((progress, now), count) in self.progress.iter_mut().zip(&self.now).zip(counts) {
-                *count = progress.advance(*now, epoch == self.epoch);
+                *count = progress.advance(*now, Some(epoch) == self.epoch);
             }
-            self.epoch = epoch;
+            self.epoch = Some(epoch);
         });
         if then == Then::Reset {
             self.restart();
             if outcome.is_err() {
-                // The totals of this moment are unknown, so the next step has no start.
-                self.epoch = !self.epoch;
+                self.epoch = None;
             }
         }
         outcome
@@ -133,6 +133,7 @@ impl<G: Gauge> Meter for Totals<G> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::{fixture::read, lines};
     use super::*;
 
     fn exact(value: i64) -> Reading {
@@ -158,6 +159,31 @@ mod tests {
 
         let moved = Progress::from(exact(500)).advance(exact(9000), false);
         assert_eq!((moved.value, moved.quality.gap), (0, Some(Gap::BrokerLost)));
+    }
+
+    struct Script(std::vec::IntoIter<Option<i64>>);
+
+    impl Gauge for Script {
+        fn source(&self) -> Source {
+            Source::Kernel
+        }
+
+        fn totals(&mut self, totals: &mut [Reading]) -> Result<u64> {
+            totals[0] = exact(self.0.next().flatten().ok_or_else(lines::gone)?);
+            Ok(0)
+        }
+    }
+
+    #[test]
+    fn what_came_before_failed_resets_is_not_counted_after_them() {
+        let script = Script(vec![Some(100), None, None, Some(900)].into_iter());
+        let mut meter = Totals::new(script, 1);
+        meter.start().unwrap();
+        for _ in 0..2 {
+            assert!(meter.read(Then::Reset, &mut [exact(0)]).is_err());
+        }
+        let [count] = read(&mut meter).unwrap();
+        assert_eq!((count.value, count.bounds().high), (0, None));
     }
 
     #[test]
