@@ -6,6 +6,7 @@ use super::lines::{self, Lines};
 use super::totals::{Gauge, Totals};
 use super::{Component, ComponentEvent, unknown};
 use crate::meter::{Meter, signed};
+use crate::sys::thread;
 use crate::{Error, ErrorKind, Options, Reading, Result, Source, Target};
 
 /// An event's name, its key in the kernel's file, its unit and its description.
@@ -99,7 +100,9 @@ impl Io {
             lines: Lines::open(&path)?,
             path,
             keys,
-            is_own: options.target == Target::Caller,
+            io: self,
+            starter: (options.target == Target::Caller).then(thread::token),
+            own: (0, 0),
         })
     }
 }
@@ -139,8 +142,11 @@ struct Accounts {
     path: PathBuf,
     lines: Lines,
     keys: Vec<&'static str>,
-    /// Reading the file adds to the totals in it, which is taken out again.
-    is_own: bool,
+    io: Io,
+    /// The thread that started the set, unless the file is somebody else's.
+    starter: Option<usize>,
+    /// The bytes and calls that reading the file has added to the totals in it.
+    own: (u64, u64),
 }
 
 impl Gauge for Accounts {
@@ -151,11 +157,12 @@ impl Gauge for Accounts {
     fn begin(&mut self) -> Result<()> {
         // `thread-self` must be the thread that starts the set, not the one that filled it.
         self.lines = Lines::open(&self.path)?;
+        self.starter = self.starter.map(|_| thread::token());
         Ok(())
     }
 
     fn totals(&mut self, totals: &mut [Reading]) -> Result<u64> {
-        let (bytes, calls) = if self.is_own { self.lines.own } else { (0, 0) };
+        let ((bytes, calls), before) = (self.own, self.lines.cost);
         let mut found = 0;
         self.lines.each(|line| {
             let Some((key, value)) = line.split_once(": ") else {
@@ -178,6 +185,13 @@ impl Gauge for Accounts {
                 found += 1;
             }
         })?;
+        if self
+            .starter
+            .is_some_and(|own| self.io == Io::Process || own == thread::token())
+        {
+            let after = self.lines.cost;
+            self.own = (bytes + after.0 - before.0, calls + after.1 - before.1);
+        }
         if found == self.keys.len() {
             Ok(0)
         } else {
@@ -213,6 +227,20 @@ mod tests {
             read(&mut *meter).unwrap().map(|count| count.value),
             [350, 1, 300, 3]
         );
+    }
+
+    #[test]
+    fn reads_by_another_thread_take_nothing_from_the_count() {
+        let mut meter = Io::Thread
+            .open(&["READ_BYTES"], &Options::default())
+            .unwrap();
+        let (mut reader, mut writer) = pipe().unwrap();
+        writer.write_all(&[0; 3000]).unwrap();
+        meter.start().unwrap();
+        reader.read_exact(&mut [0; 3000]).unwrap();
+        let twice = || [(); 2].map(|()| read(&mut *meter).unwrap());
+        let counts = thread::scope(|scope| scope.spawn(twice).join()).unwrap();
+        assert_eq!(counts, [[Reading::exact(3000, Source::Kernel)]; 2]);
     }
 
     #[test]

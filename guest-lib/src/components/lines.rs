@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Lines {
     file: Guarded<File>,
     /// The bytes and calls of all reads so far, which the kernel counts as the reader's IO.
-    pub own: (u64, u64),
+    pub cost: (u64, u64),
 }
 
 impl Lines {
@@ -25,7 +25,7 @@ impl Lines {
         })?;
         Ok(Self {
             file: Guarded::file(file),
-            own: (0, 0),
+            cost: (0, 0),
         })
     }
 
@@ -42,7 +42,7 @@ impl Lines {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(_) => return Err(gone()),
             };
-            self.own = (self.own.0 + read as u64, self.own.1 + 1);
+            self.cost = (self.cost.0 + read as u64, self.cost.1 + 1);
             if read == 0 {
                 if (1..buffer.len()).contains(&held) {
                     str::from_utf8(&buffer[..held]).into_iter().for_each(each);
