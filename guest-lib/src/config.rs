@@ -49,7 +49,8 @@ impl Config {
     /// This process's settings, read at the first call.
     pub fn get() -> Result<&'static Self> {
         static CONFIG: OnceLock<Result<Config>> = OnceLock::new();
-        let load = || Self::load(&Machine::this(), |name| env::var(name).ok());
+        let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
+        let load = || Self::load(&Machine::this(), variable);
         CONFIG.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
@@ -94,8 +95,13 @@ impl Config {
                 .map(|(text, origin)| text.parse().map_err(|error| invalid(&origin, error)))
                 .transpose()?,
             timeout: Duration::from_millis(timeout_ms.transpose()?.unwrap_or(DEFAULT_TIMEOUT_MS)),
-            marks: !env("VPAPI_MARKS")
-                .is_some_and(|(text, _)| text.trim().eq_ignore_ascii_case("off")),
+            marks: match unless(env("VPAPI_MARKS"), "on") {
+                None => true,
+                Some((text, _)) if text.trim().eq_ignore_ascii_case("off") => false,
+                Some((text, origin)) => {
+                    return Err(invalid(&origin, format!("{text:?} is neither on nor off")));
+                }
+            },
         })
     }
 }
@@ -221,5 +227,6 @@ mod tests {
             cause("", &[("VPAPI_SOURCE", "gpu")]).starts_with("VPAPI_SOURCE: \"gpu\" is no source")
         );
         assert!(cause("", &[("VPAPI_TIMEOUT_MS", "0")]).contains("1 to 600000"));
+        assert!(cause("", &[("VPAPI_MARKS", "0")]).contains("neither on nor off"));
     }
 }
