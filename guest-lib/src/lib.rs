@@ -50,3 +50,17 @@ pub fn release_thread() {
     broker::release_thread();
     local::release_thread();
 }
+
+/// What libpapi shares with this crate. It is no part of the interface.
+#[doc(hidden)]
+pub mod internal {
+    use std::sync::{Mutex, MutexGuard};
+
+    pub use crate::sys::thread::token as this_thread;
+
+    /// Takes a lock, even one whose holder has panicked.
+    #[inline]
+    pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        crate::sys::lock::lock(mutex)
+    }
+}

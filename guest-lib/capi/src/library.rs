@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
+
+use vpapi::internal::lock;
 
 use crate::abi::*;
 use crate::boundary::{Outcome, fail};
@@ -36,7 +38,7 @@ static LEVEL: AtomicI32 = AtomicI32::new(PAPI_NOT_INITED);
 /// Hold it briefly: never while waiting for an event set, the kernel, the broker or the caller.
 pub fn state() -> MutexGuard<'static, State> {
     watch_forks();
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&STATE)
 }
 
 /// A sum of the `PAPI_*_INITED` bits.

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use vpapi::internal;
+
 use crate::abi::PAPI_EINVAL;
 use crate::boundary::{Outcome, fail};
 
@@ -20,15 +22,14 @@ fn find(number: c_int) -> Outcome<&'static (Mutex<bool>, Condvar)> {
 
 pub fn lock(number: c_int) -> Outcome {
     let (held, released) = find(number)?;
-    let held = held.lock().unwrap_or_else(PoisonError::into_inner);
-    let held = released.wait_while(held, |held| *held);
+    let held = released.wait_while(internal::lock(held), |held| *held);
     *held.unwrap_or_else(PoisonError::into_inner) = true;
     Ok(())
 }
 
 pub fn unlock(number: c_int) -> Outcome {
     let (held, released) = find(number)?;
-    *held.lock().unwrap_or_else(PoisonError::into_inner) = false;
+    *internal::lock(held) = false;
     released.notify_one();
     Ok(())
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use vpapi::Options;
+use vpapi::internal::lock;
 use vpapi_counters::catalog::PRESET_NAMES;
 use vpapi_protocol::limits::MAX_EVENTS;
 
@@ -26,7 +27,7 @@ struct Published {
 /// It takes the library's state as proof of its lock, under which no fork happens.
 fn published(_: &State) -> MutexGuard<'static, BTreeMap<usize, Box<Published>>> {
     static PUBLISHED: Mutex<BTreeMap<usize, Box<Published>>> = Mutex::new(BTreeMap::new());
-    PUBLISHED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&PUBLISHED)
 }
 
 pub fn info(component: usize) -> *const c_void {

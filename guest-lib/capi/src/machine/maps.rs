@@ -1,6 +1,8 @@
 //! Where the program and its shared libraries lie in memory.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use vpapi::internal::lock;
 
 use super::files::Root;
 use crate::abi::*;
@@ -88,7 +90,7 @@ pub fn libraries() -> Outcome<*const LibraryList> {
     static LATEST: Mutex<(LibraryList, Vec<AddressMap>)> =
         Mutex::new((LibraryList { map: 0, count: 0 }, Vec::new()));
     let (_, libraries) = read()?;
-    let (list, kept) = &mut *LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+    let (list, kept) = &mut *lock(&LATEST);
     *kept = libraries;
     list.map = kept.as_ptr().expose_provenance();
     list.count = int(kept.len());

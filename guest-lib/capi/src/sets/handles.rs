@@ -89,7 +89,7 @@ thread_local! {
 
 /// Starts a set. As in PAPI, a thread counts itself with one set of each component at a time.
 pub fn start(handle: c_int) -> Outcome {
-    let me = slots::this_thread();
+    let me = vpapi::internal::this_thread();
     let (component, own) = slots::with(handle, |set| Ok((set.component()?, set.counts_caller())))?;
     if own {
         let last = STARTED.with(|started| started[component].get());

@@ -11,6 +11,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use vpapi::internal::this_thread;
+
 use super::Set;
 use crate::abi::{PAPI_ECNFLCT, PAPI_ENOEVST};
 use crate::boundary::{Failure, Outcome, Pointer, fail};
@@ -36,23 +38,6 @@ static SLOTS: [Slot; CAPACITY] = [const {
         set: UnsafeCell::new(None),
     }
 }; CAPACITY];
-
-/// A number that no other living thread has, and that is not 0: the thread pointer.
-#[inline(always)]
-pub fn this_thread() -> usize {
-    let pointer: usize;
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: it only reads a register that user mode may read.
-    unsafe {
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags));
-    }
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the ABI keeps the thread pointer itself at that address.
-    unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(readonly, nostack, preserves_flags));
-    }
-    pointer
-}
 
 impl Slot {
     #[inline(always)]
