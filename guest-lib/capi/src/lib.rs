@@ -20,3 +20,4 @@ mod sampling;
 mod sets;
 mod threads;
 mod timers;
+mod uninterrupted;

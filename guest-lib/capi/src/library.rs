@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Mutex, MutexGuard, Once};
-
-use vpapi::internal::lock;
+use std::sync::{Mutex, Once};
 
 use crate::abi::*;
 use crate::boundary::{Outcome, fail};
+use crate::uninterrupted::Uninterrupted;
 use crate::{components, events, options, rates, sets, threads};
 
 /// All that `PAPI_shutdown` forgets. No counting call touches it.
@@ -36,9 +35,9 @@ static STATE: Mutex<State> = Mutex::new(State::new());
 static LEVEL: AtomicI32 = AtomicI32::new(PAPI_NOT_INITED);
 
 /// Hold it briefly: never while waiting for an event set, the kernel, the broker or the caller.
-pub fn state() -> MutexGuard<'static, State> {
+pub fn state() -> Uninterrupted<State> {
     watch_forks();
-    lock(&STATE)
+    Uninterrupted::lock(&STATE)
 }
 
 /// A sum of the `PAPI_*_INITED` bits.
@@ -93,6 +92,7 @@ pub fn shutdown() {
     rates::release();
     sets::discard(|_| true);
     let mut state = state();
+    threads::forget_given_ids();
     // A set that another thread would not let go of keeps its handle.
     let handles = std::mem::replace(&mut state.handles, sets::Handles::new());
     *state = State {
@@ -104,7 +104,7 @@ pub fn shutdown() {
 }
 
 thread_local! {
-    static HELD_ACROSS_FORK: Cell<Option<MutexGuard<'static, State>>> = const { Cell::new(None) };
+    static HELD_ACROSS_FORK: Cell<Option<Uninterrupted<State>>> = const { Cell::new(None) };
 }
 
 /// A child has only the thread that forked, so no other may hold our locks at that moment.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_ulong};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::abi::*;
 use crate::boundary::{Outcome, fail};
@@ -14,15 +15,26 @@ pub type Identify = extern "C" fn() -> ThreadId;
 /// A thread's own pointers. `PAPI_NUM_TLS` itself is a valid tag.
 type Specific = [usize; PAPI_NUM_TLS as usize + 1];
 
+/// An `Option<Identify>`. It changes only under the state's lock, and is read without it.
+static IDENTIFY: AtomicUsize = AtomicUsize::new(0);
+
+#[allow(unsafe_code)]
+fn identifier() -> Option<Identify> {
+    // SAFETY: only `init` stores anything but 0, which is `None`, and it stores an `Identify`.
+    unsafe { std::mem::transmute::<usize, Option<Identify>>(IDENTIFY.load(Ordering::Acquire)) }
+}
+
+pub fn forget_given_ids() {
+    IDENTIFY.store(0, Ordering::Release);
+}
+
 pub struct Threads {
-    identify: Option<Identify>,
     known: BTreeMap<ThreadId, Specific>,
 }
 
 impl Threads {
     pub const fn new() -> Self {
         Self {
-            identify: None,
             known: BTreeMap::new(),
         }
     }
@@ -34,8 +46,7 @@ fn kernel_id() -> ThreadId {
 
 /// What the program calls this thread, if it has called `PAPI_thread_init`.
 pub fn given_id() -> Option<ThreadId> {
-    let identify = state().threads.identify;
-    identify.map(|identify| identify())
+    identifier().map(|identify| identify())
 }
 
 fn current() -> ThreadId {
@@ -50,8 +61,8 @@ pub fn init(identify: Option<Identify>) -> Outcome {
     };
     let (old, new) = (kernel_id(), identify());
     let mut state = state();
-    if state.threads.identify.is_none() {
-        state.threads.identify = Some(identify);
+    if identifier().is_none() {
+        IDENTIFY.store(identify as usize, Ordering::Release);
         let specific = state.threads.known.remove(&old).unwrap_or_default();
         state.threads.known.insert(new, specific);
         state.handles.rename_creator(old, new);
@@ -80,7 +91,7 @@ pub fn unregister() -> Outcome {
 /// Kernel ids name the parent's threads. Ids that the program gave are its own affair.
 pub fn recover_from_fork() {
     let threads = &mut state().threads;
-    if threads.identify.is_none() && !threads.known.is_empty() {
+    if identifier().is_none() && !threads.known.is_empty() {
         let parent = rustix::process::Pid::as_raw(rustix::process::getppid());
         let specific = threads.known.remove(&parent.unsigned_abs().into());
         threads.known = BTreeMap::from([(kernel_id(), specific.unwrap_or_default())]);
