@@ -20,6 +20,8 @@ pub struct Set {
     codes: Vec<c_int>,
     /// What a read of the stopped set gives.
     stopped: Vec<i64>,
+    /// Why `stopped` does not hold the latest run's counts, if its stop failed.
+    lost: Option<ErrorKind>,
     starter: usize,
 }
 
@@ -31,6 +33,7 @@ impl Set {
             overflowing: None,
             codes: Vec::new(),
             stopped: Vec::new(),
+            lost: None,
             starter: 0,
         }
     }
@@ -149,9 +152,16 @@ impl Set {
             if let Some(error) = refusal.filter(|error| error.kind() != ErrorKind::NotRunning) {
                 return Err(error.into());
             }
+            self.require_counts()?;
             values.copy_from_slice(&self.stopped);
             Ok(())
         })
+    }
+
+    fn require_counts(&self) -> Outcome {
+        let cause = "the event set's counts could not be had when it was stopped";
+        self.lost
+            .map_or(Ok(()), |kind| Err(vpapi::Error::new(kind, cause).into()))
     }
 
     pub fn accumulate(&mut self, values: Pointer<i64>) -> Outcome {
@@ -160,6 +170,7 @@ impl Set {
         if self.inner.is_running() {
             return Ok(self.inner.accumulate(values)?);
         }
+        self.require_counts()?;
         for (value, stopped) in values.iter_mut().zip(&mut self.stopped) {
             *value = value.wrapping_add(std::mem::take(stopped));
         }
@@ -172,6 +183,7 @@ impl Set {
             return Ok(self.inner.reset()?);
         }
         self.stopped.fill(0);
+        self.lost = None;
         Ok(())
     }
 
@@ -182,12 +194,19 @@ impl Set {
             return Ok(self.inner.write(values)?);
         }
         self.stopped.copy_from_slice(values);
+        self.lost = None;
         Ok(())
     }
 
     pub fn stop(&mut self, values: Pointer<i64>) -> Outcome {
         self.component()?;
-        self.inner.stop(&mut self.stopped)?;
+        if let Err(error) = self.inner.stop(&mut self.stopped) {
+            if error.kind() != ErrorKind::NotRunning {
+                self.lost = Some(error.kind());
+            }
+            return Err(error.into());
+        }
+        self.lost = None;
         if !values.is_null() {
             values
                 .slice(self.codes.len())?
@@ -195,4 +214,25 @@ impl Set {
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_set_whose_stop_failed_has_no_counts_until_it_is_reset() {
+    let mut child = std::process::Command::new("sleep")
+        .arg("60")
+        .spawn()
+        .unwrap();
+    let (mut set, target) = (Set::new(), Target::Thread(int(child.id())));
+    set.add("io:::rchar").unwrap();
+    set.change_options(|options| options.target = target)
+        .unwrap();
+    set.start(0).unwrap();
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    let code = set.stop(Pointer::NULL).unwrap_err().code();
+    assert_eq!(set.read(Pointer::array(&mut [0])), code);
+    assert!(set.accumulate(Pointer::array(&mut [0])).is_err());
+    set.reset().unwrap();
+    assert_eq!(set.read(Pointer::array(&mut [0])), PAPI_OK);
 }
