@@ -39,7 +39,7 @@ pub fn describe(root: &Root) -> HardwareInfo {
     };
     add_identity(&mut info, &cpuinfo);
     add_topology(&mut info, root);
-    if let Some(vendor) = hypervisor(root, &cpuinfo) {
+    if let Some(vendor) = hypervisor(root) {
         info.virtualized = 1;
         info.virtual_vendor_string = Text::new(&vendor);
     }
@@ -117,21 +117,18 @@ fn add_topology(info: &mut HardwareInfo, root: &Root) {
 }
 
 /// The hypervisor's maker, as far as the firmware or the kernel tells it.
-fn hypervisor(root: &Root, cpuinfo: &str) -> Option<String> {
-    let maker = root.text("sys/class/dmi/id/sys_vendor");
-    let kind = root.text("sys/hypervisor/type");
-    let flagged =
-        field(cpuinfo, "flags").is_some_and(|all| all.split(' ').any(|flag| flag == "hypervisor"));
-    let board = root.text("sys/firmware/devicetree/base/compatible");
-    let virtual_board = maker == "QEMU" || board.contains("dummy-virt");
-    let name = [kind.as_str(), &maker]
-        .into_iter()
-        .find(|name| !name.is_empty());
-    (flagged || virtual_board || !kind.is_empty()).then(|| name.unwrap_or("unknown").to_owned())
+fn hypervisor(root: &Root) -> Option<String> {
+    let names = ["sys/hypervisor/type", "sys/class/dmi/id/sys_vendor"].map(|path| root.text(path));
+    let name = names.into_iter().find(|name| !name.is_empty());
+    root.0
+        .is_virtual()
+        .then(|| name.unwrap_or("unknown".into()))
 }
 
 #[cfg(test)]
 mod tests {
+    use vpapi_counters::machine::Machine;
+
     use super::*;
 
     fn machine(files: &[(String, &str)]) -> HardwareInfo {
@@ -141,7 +138,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        describe(&Root(folder.path().into()))
+        describe(&Root(Machine::at(folder.path())))
     }
 
     #[test]
@@ -191,6 +188,15 @@ mod tests {
         assert_eq!((info.virtualized, info.mem_hierarchy.levels), (1, 2));
         let cache = info.mem_hierarchy.level[1].cache[0];
         assert_eq!((cache.size, cache.num_lines), (524_288, 8192));
+    }
+
+    #[test]
+    fn an_arm_guest_in_a_cloud_is_virtual() {
+        let info = machine(&[("sys/class/dmi/id/sys_vendor".into(), "Amazon EC2\n")]);
+        assert_eq!(
+            (info.virtualized, info.virtual_vendor_string.as_str()),
+            (1, "Amazon EC2")
+        );
     }
 
     #[test]

@@ -1,19 +1,17 @@
 //! Small files under a root that tests can replace.
 
-use std::fs;
-use std::path::PathBuf;
+use vpapi_counters::machine::Machine;
 
-pub struct Root(pub PathBuf);
+pub struct Root(pub Machine);
 
 impl Root {
     pub fn system() -> Self {
-        Self("/".into())
+        Self(Machine::this())
     }
 
     /// The file's text, trimmed. Empty if it cannot be read.
     pub fn text(&self, path: &str) -> String {
-        let bytes = fs::read(self.0.join(path)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).trim().to_owned()
+        self.0.text(path)
     }
 
     pub fn number(&self, path: &str) -> Option<i32> {
