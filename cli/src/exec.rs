@@ -1,12 +1,14 @@
 //! `vpapi exec`: runs a program that was built for PAPI on our library.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::child::CannotRun;
 
 /// Any of our libraries serves every version: the program's call of `PAPI_library_init` decides.
 const LIBRARY: &str = "libpapi.so.7.0";
@@ -64,31 +66,3 @@ fn prepended(variable: &str, first: PathBuf) -> (&str, OsString) {
     }
     (variable, list)
 }
-
-/// The failure of `exec`.
-#[derive(Debug)]
-pub struct CannotRun(OsString, io::Error);
-
-impl CannotRun {
-    pub fn new(program: &OsStr, error: io::Error) -> Self {
-        Self(program.to_owned(), error)
-    }
-
-    /// Says so, and gives the status that a shell would.
-    pub fn report(self) -> ExitCode {
-        eprintln!("vpapi: {self}");
-        ExitCode::from(if self.1.kind() == io::ErrorKind::NotFound {
-            127
-        } else {
-            126
-        })
-    }
-}
-
-impl fmt::Display for CannotRun {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot run {:?}: {}", self.0, self.1)
-    }
-}
-
-impl std::error::Error for CannotRun {}

@@ -1,6 +1,7 @@
 //! `vpapi`. Each subcommand is a module with an `Arguments` and a `run`.
 
 mod agent;
+mod child;
 mod compare;
 mod doctor;
 mod events;
@@ -10,10 +11,13 @@ mod fixture;
 mod human;
 mod import;
 mod json;
+mod output;
 mod profile;
 mod record;
 mod stat;
+mod statistics;
 mod table;
+mod terminal;
 mod top;
 mod validate;
 mod vms;

@@ -5,9 +5,10 @@
 
 use serde::Serialize;
 
-use super::statistics::{Change, Sample};
+use super::input::{CYCLES, INSTRUCTIONS};
 use crate::record::names::*;
 use crate::record::{Value, Values};
+use crate::statistics::{Change, Sample};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,9 +40,6 @@ pub struct Part {
     /// `None` if the runs lack what would tell. Its time is then in `Unexplained`.
     pub ns: Option<Change>,
 }
-
-pub const INSTRUCTIONS: &str = "instructions";
-pub const CYCLES: &str = "cycles";
 
 /// One run's figures. Times are summed over threads, except `wall`.
 struct Run {

@@ -4,18 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::causes::{self, CYCLES, INSTRUCTIONS, Part};
-use super::statistics::{Change, Sample};
+use super::causes::{self, Part};
+use super::input::{self, Input, counts_kernel, with_common_names};
 use super::warnings;
-use crate::record::{Record, Values, names};
+use crate::record::{Values, names};
+use crate::statistics::{Change, Sample};
 
 /// Machines drift by this much between two batches, however steady each is in itself.
 const LEAST_PERCENT: f64 = 1.0;
-
-pub struct Input {
-    pub name: String,
-    pub record: Record,
-}
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -76,7 +72,7 @@ impl Comparison {
             whole: Scope::of(
                 records.map(|record| record.runs.iter().map(|run| &run.values).collect()),
             )?,
-            regions: warnings::regions(&baseline.record)
+            regions: input::regions(&baseline.record)
                 .into_iter()
                 .filter_map(region)
                 .collect(),
@@ -148,47 +144,4 @@ impl Scope {
             figures,
         })
     }
-}
-
-/// The common name of a count of instructions or cycles, and whether it includes the kernel's.
-pub fn common_name(name: &str) -> Option<(&'static str, bool)> {
-    let lower = name.to_ascii_lowercase();
-    let bare = lower
-        .trim_start_matches("perf::")
-        .trim_start_matches("perf_count_hw_");
-    let (event, modes) = bare.split_once(':').unwrap_or((bare, "u"));
-    let counts_kernel = match modes {
-        "u" => false,
-        "uk" | "ku" | "u:k" | "k:u" => true,
-        _ => return None,
-    };
-    match event {
-        "papi_tot_ins" | "instructions" => Some((INSTRUCTIONS, counts_kernel)),
-        "papi_tot_cyc" | "cycles" | "cpu-cycles" | "cpu_cycles" => Some((CYCLES, counts_kernel)),
-        _ => None,
-    }
-}
-
-/// User mode alone is preferred where a run has both.
-pub fn counts_kernel(values: &Values) -> bool {
-    let has = |kernel| {
-        values
-            .keys()
-            .any(|name| common_name(name) == Some((INSTRUCTIONS, kernel)))
-    };
-    has(true) && !has(false)
-}
-
-fn with_common_names(values: &Values) -> Values {
-    let kernel = counts_kernel(values);
-    let rename = |name: &str| {
-        common_name(name)
-            .filter(|common| common.1 == kernel)
-            .map_or(name, |common| common.0)
-            .to_owned()
-    };
-    values
-        .iter()
-        .map(|(name, value)| (rename(name), value.clone()))
-        .collect()
 }

@@ -3,7 +3,7 @@
 mod causes;
 mod comparison;
 mod html;
-pub mod statistics;
+mod input;
 mod text;
 mod warnings;
 mod words;
@@ -15,9 +15,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use vpapi_snapshot::printable;
 
-use self::comparison::{Comparison, Input};
+use self::comparison::Comparison;
+use self::input::Input;
 use crate::import;
-use crate::record::Output;
+use crate::output::Output;
 
 /// Apart from 1 for a failure and 2 for wrong arguments.
 const TOO_SLOW: u8 = 3;

@@ -4,9 +4,9 @@ use anyhow::Result;
 use vpapi_snapshot::printable;
 
 use super::comparison::Comparison;
-use super::statistics::Change;
 use super::words;
 use crate::record::names;
+use crate::statistics::Change;
 use crate::table::Table;
 
 pub fn terminal(comparison: &Comparison) -> String {

@@ -1,11 +1,9 @@
 //! What makes two records hard to compare.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value as Json;
 
-use super::comparison::{Input, common_name, counts_kernel};
-use crate::record::{Record, Value};
+use super::input::{Input, common_name, counts_kernel, regions};
+use crate::record::{Value, Values};
 
 /// The fields of a machine's description that change a run's time by themselves.
 const MACHINE: [(&str, &str); 8] = [
@@ -18,14 +16,6 @@ const MACHINE: [(&str, &str); 8] = [
     ("cpu_limit", "cgroup's CPU limit"),
     ("memory_limit_bytes", "cgroup's memory limit"),
 ];
-
-pub fn regions(record: &Record) -> BTreeSet<&String> {
-    record
-        .runs
-        .iter()
-        .flat_map(|run| run.regions.keys())
-        .collect()
-}
 
 pub fn about(baseline: &Input, other: &Input) -> Vec<String> {
     let (a, b) = (&baseline.record, &other.record);
@@ -64,8 +54,7 @@ pub fn about(baseline: &Input, other: &Input) -> Vec<String> {
         }
     }
     let [first, second] = [a, b].map(|record| &record.runs[0].values);
-    let has_counts =
-        |values: &crate::record::Values| values.keys().any(|name| common_name(name).is_some());
+    let has_counts = |values: &Values| values.keys().any(|name| common_name(name).is_some());
     if has_counts(first) && has_counts(second) && counts_kernel(first) != counts_kernel(second) {
         warnings.push("only one side counts the kernel's instructions; give perf stat -e instructions:u,cycles:u".into());
     }

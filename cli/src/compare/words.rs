@@ -1,9 +1,10 @@
 //! The cells and sentences that the terminal and the HTML share.
 
-use super::causes::{CYCLES, Cause, INSTRUCTIONS, Part};
+use super::causes::{Cause, Part};
 use super::comparison::{Figure, Scope, Verdict};
-use super::statistics::Change;
+use super::input::{CYCLES, INSTRUCTIONS};
 use crate::human::{duration, figure};
+use crate::statistics::Change;
 
 pub const CAUSE_HEADS: [&str; 4] = ["cause", "extra time", "95% interval", "share"];
 pub const FIGURE_HEADS: [&str; 6] = [

@@ -44,12 +44,8 @@ pub(super) fn runs(folder: &Path) -> Result<Vec<Run>> {
     }
     let one = |folder: &PathBuf| {
         let run = run(&entries(folder, |_, name| name.starts_with("rank_"))?)?;
-        let has_time = run
-            .values
-            .get(names::WALL)
-            .is_some_and(|wall| wall.value > 0);
         ensure!(
-            has_time,
+            run.has_real_time(),
             "cannot read {}: it has no rank_*.json with a region",
             folder.display()
         );

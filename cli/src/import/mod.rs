@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::record::{FORMAT, Record, VERSION, names};
+use crate::record::{FORMAT, Record, VERSION};
 
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -57,12 +57,8 @@ fn parse(text: &str) -> Result<Record> {
     };
     ensure!(!record.runs.is_empty(), "it holds no run");
     for (run, number) in record.runs.iter().zip(1..) {
-        let has_time = run
-            .values
-            .get(names::WALL)
-            .is_some_and(|wall| wall.value > 0);
         ensure!(
-            has_time,
+            run.has_real_time(),
             "run {number} has no real time; for perf stat, add -e duration_time"
         );
     }

@@ -13,9 +13,8 @@ use vpapi::sampling::{Pace, Precision, Sampler, Settings, Subject};
 
 use super::stacks::Profile;
 use super::{DEFAULT_FILE, text};
-use crate::exec::CannotRun;
-use crate::stat::child::{Held, Signals};
-use crate::stat::say;
+use crate::child::{CannotRun, Held, Signals};
+use crate::terminal::say;
 
 const CYCLES: &str = "PAPI_TOT_CYC";
 const TIMER: &str = "perf::TASK-CLOCK";

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::stacks::Profile;
 use super::{DEFAULT_FILE, flame, text};
-use crate::record::Output;
-use crate::stat::say;
+use crate::output::Output;
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Arguments {

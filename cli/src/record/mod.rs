@@ -3,12 +3,7 @@
 mod machine;
 
 use std::collections::BTreeMap;
-use std::fs::Permissions;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use vpapi::Reading;
 
@@ -89,6 +84,14 @@ impl Record {
     }
 }
 
+impl Run {
+    pub fn has_real_time(&self) -> bool {
+        self.values
+            .get(names::WALL)
+            .is_some_and(|wall| wall.value > 0)
+    }
+}
+
 impl Value {
     pub fn exact(value: i64, source: &str) -> Self {
         Self {
@@ -154,38 +157,4 @@ impl From<Reading> for Value {
 #[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
 pub fn whole(value: f64) -> i64 {
     value.round() as i64
-}
-
-/// A file that will appear whole or not at all. Making one shows early whether it can.
-pub struct Output<'a> {
-    path: &'a Path,
-    draft: tempfile::NamedTempFile,
-}
-
-impl<'a> Output<'a> {
-    pub fn new(path: &'a Path) -> Result<Self> {
-        let failure = || format!("cannot write {}", path.display());
-        let is_replaceable = path.metadata().map_or(true, |file| file.is_file());
-        ensure!(is_replaceable, "{}: it is not a regular file", failure());
-        let folder = path.parent().with_context(failure)?;
-        let mut builder = tempfile::Builder::new();
-        let draft = builder
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder);
-        Ok(Self {
-            path,
-            draft: draft
-                .map_err(|error| std::io::Error::from(error.kind()))
-                .with_context(failure)?,
-        })
-    }
-
-    pub fn write(mut self, text: &str) -> Result<()> {
-        let written = self
-            .draft
-            .write_all(text.as_bytes())
-            .and_then(|()| self.draft.as_file().sync_all());
-        let placed = written.and_then(|()| Ok(self.draft.persist(self.path).map(drop)?));
-        placed.with_context(|| format!("cannot write {}", self.path.display()))
-    }
 }

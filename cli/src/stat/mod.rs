@@ -1,6 +1,5 @@
 //! `vpapi stat`: measures a command, with all its threads and children.
 
-pub mod child;
 mod correction;
 mod figures;
 mod meters;
@@ -8,7 +7,7 @@ mod regions;
 mod report;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -16,13 +15,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use vpapi_counters::machine::Machine;
 
-use self::child::{Held, Running, Signals};
 use self::figures::Figures;
 use self::meters::Meters;
 use self::regions::Collector;
-use crate::exec::CannotRun;
+use crate::child::{CannotRun, Held, Running, Signals};
 use crate::human::duration;
-use crate::record::{Description, Output, Record, Run, Values, names};
+use crate::output::Output;
+use crate::record::{Description, Record, Run, Values, names};
+use crate::terminal::say;
 
 const MAX_EVENTS: usize = 64;
 
@@ -97,11 +97,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Output::new(path)?.write(&(crate::json::text(&record)? + "\n"))?;
     }
     Ok(status.into())
-}
-
-/// Standard output belongs to the command, and a closed standard error must not lose its status.
-pub fn say(text: impl std::fmt::Display) {
-    io::stderr().write_all(text.to_string().as_bytes()).ok();
 }
 
 /// Splits at the commas that are not inside `PMU/.../`.

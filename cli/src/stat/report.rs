@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use vpapi_snapshot::printable;
 
-use crate::compare::statistics::Sample;
 use crate::human::figure;
 use crate::record::names::*;
 use crate::record::{Record, Value, Values};
+use crate::statistics::Sample;
 use crate::table::Table;
 
 /// The figures that come first, with what people call them.

@@ -2,13 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::{OsStr, OsString};
 use std::io::{self, PipeWriter, Read, Write, pipe};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
-use std::{mem, ptr};
+use std::{fmt, mem, ptr};
 
 const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 
@@ -164,3 +165,31 @@ impl Running {
         Ok((u8::try_from(code).unwrap_or(u8::MAX), usage))
     }
 }
+
+/// The failure of `exec`.
+#[derive(Debug)]
+pub struct CannotRun(OsString, io::Error);
+
+impl CannotRun {
+    pub fn new(program: &OsStr, error: io::Error) -> Self {
+        Self(program.to_owned(), error)
+    }
+
+    /// Says so, and gives the status that a shell would.
+    pub fn report(self) -> ExitCode {
+        eprintln!("vpapi: {self}");
+        ExitCode::from(if self.1.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        })
+    }
+}
+
+impl fmt::Display for CannotRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot run {:?}: {}", self.0, self.1)
+    }
+}
+
+impl std::error::Error for CannotRun {}
