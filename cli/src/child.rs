@@ -11,6 +11,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 use std::{fmt, mem, ptr};
 
+use crate::terminal::say;
+
 const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 
 /// Signals that are blocked in this process, to be taken one at a time.
@@ -177,7 +179,7 @@ impl CannotRun {
 
     /// Says so, and gives the status that a shell would.
     pub fn report(self) -> ExitCode {
-        eprintln!("vpapi: {self}");
+        say(format_args!("vpapi: {self}\n"));
         ExitCode::from(if self.1.kind() == io::ErrorKind::NotFound {
             127
         } else {

@@ -9,6 +9,7 @@ use vpapi::Options;
 use vpapi_counters::catalog::PRESET_NAMES;
 
 use crate::table::Table;
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,11 +55,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     rows.retain(|row| arguments.all || row.source.is_some());
     let mut out = io::stdout().lock();
     if arguments.json {
-        writeln!(
-            out,
-            "{:#}",
-            serde_json::json!({"format": "vpapi-events", "version": 1, "events": rows})
-        )?;
+        let json = serde_json::json!({"format": "vpapi-events", "version": 1, "events": rows});
+        writeln!(out, "{}", crate::json::text(&json)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut table = Table::new("<<<");
@@ -71,9 +69,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     write!(out, "{table}")?;
     match known - rows.len() {
-        0 if known == 0 => eprintln!("vpapi: no event matches {pattern:?}"),
+        0 if known == 0 => say(format_args!("vpapi: no event matches {pattern:?}\n")),
         0 => {}
-        hidden => eprintln!("vpapi: {hidden} more cannot be counted here; --all says why"),
+        hidden => say(format_args!(
+            "vpapi: {hidden} more cannot be counted here; --all says why\n"
+        )),
     }
     Ok(ExitCode::SUCCESS)
 }

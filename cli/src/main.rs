@@ -76,7 +76,7 @@ fn main() -> ExitCode {
         if kind == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("vpapi: {error:#}");
+        terminal::say(format_args!("vpapi: {error:#}\n"));
         ExitCode::FAILURE
     })
 }

@@ -1,8 +1,28 @@
-//! Messages on standard error.
+//! Messages on standard error, in which other people's text stays text.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
+use vpapi_snapshot::printable;
+
 /// Standard output belongs to the command, and a closed standard error must not lose its status.
-pub fn say(text: impl std::fmt::Display) {
-    io::stderr().write_all(text.to_string().as_bytes()).ok();
+pub fn say(text: impl Display) {
+    io::stderr()
+        .write_all(lines(&text.to_string()).as_bytes())
+        .ok();
+}
+
+fn lines(text: &str) -> String {
+    text.split('\n')
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+#[test]
+fn only_the_ends_of_lines_reach_the_terminal() {
+    assert_eq!(
+        lines("rank_\x1b[2J\n\u{9b}\n"),
+        "rank_\\u{1b}[2J\n\\u{9b}\n"
+    );
 }

@@ -19,6 +19,7 @@ use self::comparison::Comparison;
 use self::input::Input;
 use crate::import;
 use crate::output::Output;
+use crate::terminal::say;
 
 /// Apart from 1 for a failure and 2 for wrong arguments.
 const TOO_SLOW: u8 = 3;
@@ -80,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             comparison
                 .warnings
                 .iter()
-                .for_each(|warning| eprintln!("vpapi: warning: {}", printable(warning)));
+                .for_each(|warning| say(format_args!("vpapi: warning: {}\n", printable(warning))));
         }
         let wall = comparison.whole.wall_ns;
         let excess = wall
@@ -88,10 +89,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             .zip(arguments.fail_above)
             .filter(|(percent, limit)| percent > limit);
         if let Some((percent, limit)) = excess.filter(|_| wall.is_beyond_noise() != Some(false)) {
-            eprintln!(
-                "vpapi: {} is {percent:.1}% slower, and the limit is {limit}%",
+            say(format_args!(
+                "vpapi: {} is {percent:.1}% slower, and the limit is {limit}%\n",
                 printable(&comparison.other)
-            );
+            ));
             status = TOO_SLOW.into();
         }
     }

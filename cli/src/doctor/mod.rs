@@ -25,11 +25,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let findings = findings::judge(&Facts::read(Path::new("/")), &Trials::make());
     let mut out = io::stdout().lock();
     if arguments.json {
-        writeln!(
-            out,
-            "{:#}",
-            serde_json::json!({"format": "vpapi-doctor", "version": 1, "checks": findings})
-        )?;
+        let json = serde_json::json!({"format": "vpapi-doctor", "version": 1, "checks": findings});
+        writeln!(out, "{}", crate::json::text(&json)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut table = Table::new("<<<");

@@ -35,11 +35,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let mut out = io::stdout().lock();
     if arguments.json {
-        writeln!(
-            out,
-            "{:#}",
-            serde_json::json!({ "version": FORMAT_VERSION, "events": events })
-        )?;
+        let json = serde_json::json!({ "version": FORMAT_VERSION, "events": events });
+        writeln!(out, "{}", crate::json::text(&json)?)?;
     } else {
         events
             .iter()

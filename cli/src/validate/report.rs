@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use vpapi::Reading;
+use vpapi_snapshot::printable;
 
 use crate::table::Table;
 
@@ -123,7 +124,11 @@ impl fmt::Display for EventReport {
         };
         writeln!(f, "{}: {verdict}", self.event)?;
         let Some(findings) = &self.findings else {
-            return writeln!(f, "  {}", self.cause.as_deref().unwrap_or_default());
+            return writeln!(
+                f,
+                "  {}",
+                printable(self.cause.as_deref().unwrap_or_default())
+            );
         };
         let mut table = Table::new("<>>>>");
         table.row(&["kernel", "truth", "error", "spread", "exact"]);
@@ -157,6 +162,12 @@ impl fmt::Display for EventReport {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_brokers_words_stay_text() {
+        let report = EventReport::new("", Err(anyhow::anyhow!("\x1b[2J")));
+        assert!(!report.to_string().contains('\x1b'));
+    }
 
     #[test]
     fn the_verdict_follows_the_median_error_and_the_spread() {
