@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::value_parser;
 use vpapi::ErrorKind;
 use vpapi::sampling::{Pace, Precision, Sampler, Settings, Subject};
@@ -14,6 +14,7 @@ use vpapi::sampling::{Pace, Precision, Sampler, Settings, Subject};
 use super::stacks::Profile;
 use super::{DEFAULT_FILE, text};
 use crate::child::{CannotRun, Held, Signals};
+use crate::output::replaceable;
 use crate::terminal::say;
 
 const CYCLES: &str = "PAPI_TOT_CYC";
@@ -51,17 +52,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (program, output) = (&arguments.command[0], &arguments.output);
+    let (program, output) = (&arguments.command[0], &replaceable(&arguments.output)?);
     let unwritable = || format!("cannot write {}", output.display());
-    let is_replaceable = output.metadata().map_or(true, |file| file.is_file());
-    ensure!(is_replaceable, "{}: it is not a regular file", unwritable());
     let mut signals = Signals::block();
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]);
     let held = Held::spawn(command, &signals).context("cannot start a process")?;
 
     let earlier = Earlier::set_aside(output).with_context(unwritable)?;
-    let sampler = open(arguments, held.pid)?;
+    let sampler = open(arguments, output, held.pid)?;
     sampler.start()?;
     let child = match held.release() {
         Ok(child) => child,
@@ -83,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(status.into())
 }
 
-fn open(arguments: &Arguments, process: i32) -> Result<Sampler> {
+fn open(arguments: &Arguments, output: &Path, process: i32) -> Result<Sampler> {
     let pace = (arguments.period).map_or(Pace::Frequency(arguments.frequency), Pace::Period);
     let (precision, default) = match (arguments.memory, arguments.precise) {
         (true, _) => (Precision::Memory, "mem-loads"),
@@ -95,7 +94,7 @@ fn open(arguments: &Arguments, process: i32) -> Result<Sampler> {
         (settings.subject, settings.precision) = (Subject::Command(process), precision);
         settings.call_chains = arguments.call_chains;
         settings.buffer_bytes = arguments.buffer as usize * 1024;
-        Sampler::open(&settings, Some(&arguments.output), None)
+        Sampler::open(&settings, Some(output), None)
     };
     let event = arguments.event.as_deref().unwrap_or(default);
     match open(event) {
