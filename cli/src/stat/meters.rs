@@ -49,7 +49,11 @@ impl Meters {
             component.to_ascii_lowercase(),
             alone.source(0).unwrap_or(Source::Kernel),
         );
-        let Some((_, set)) = self.sets.iter_mut().find(|(own, _)| *own == key) else {
+        // A set refuses a second spelling of one of its events.
+        let takes_it = |(own, set): &&mut (_, EventSet)| {
+            *own == key && !set.events().any(|known| known.eq_ignore_ascii_case(name))
+        };
+        let Some((_, set)) = self.sets.iter_mut().find(takes_it) else {
             self.sets.push((key, alone));
             return Ok(());
         };
@@ -102,4 +106,14 @@ fn note(set: &EventSet, error: &vpapi::Error, run: &mut Run) {
         set.events()
             .map(|name| (name.to_owned(), error.to_string())),
     );
+}
+
+#[test]
+fn two_spellings_of_an_event_are_both_counted() {
+    let mut meters = Meters::new(std::process::id().cast_signed());
+    let (names, mut run) = (["io:::READ_BYTES", "io:::read_bytes"], Run::default());
+    names.iter().for_each(|name| meters.add(name).unwrap());
+    meters.start(&mut run);
+    meters.read_into(&mut run);
+    assert!(run.values.keys().eq(names), "{run:?}");
 }
