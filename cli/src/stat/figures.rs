@@ -90,11 +90,14 @@ impl Figures {
             (WALL, wall_ns),
             ("context_switches", usage.ru_nvcsw + usage.ru_nivcsw),
             ("page_faults", usage.ru_minflt + usage.ru_majflt),
-            ("max_resident_bytes", usage.ru_maxrss * 1024),
         ];
         let values = &mut run.values;
         values
             .extend(accounts.map(|(name, value)| (name.to_owned(), Value::exact(value, "kernel"))));
+        values.insert(
+            "max_resident_bytes".into(),
+            peak_memory(usage.ru_maxrss, own_peak_kib()),
+        );
         // Their sum is exact, and the kernel divides it by sampling.
         values.extend(
             [(USER, user), (SYSTEM, system)]
@@ -170,6 +173,23 @@ impl Figures {
     }
 }
 
+/// The kernel's peak outlasts `exec`, so one that this program has reached may not be the command's.
+fn peak_memory(kib: i64, own_kib: Option<i64>) -> Value {
+    let mut peak = Value::exact(kib * 1024, "kernel");
+    if own_kib.is_none_or(|own| kib <= own) {
+        (peak.low, peak.high) = (Some(0), Some(peak.value));
+    }
+    peak
+}
+
+fn own_peak_kib() -> Option<i64> {
+    let status = Machine::this().text("proc/self/status");
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    peak.split_whitespace().next()?.parse().ok()
+}
+
 /// How long all CPUs have run anything, by the kernel's ticks.
 pub fn busy_ns() -> std::io::Result<u64> {
     let mut busy = 0;
@@ -181,4 +201,10 @@ pub fn busy_ns() -> std::io::Result<u64> {
         }
     })
     .map(|()| busy)
+}
+
+#[test]
+fn a_peak_below_our_own_is_only_a_ceiling() {
+    assert_eq!(peak_memory(1, own_peak_kib()).bounds(), (0, Some(1024)));
+    assert!(peak_memory(1 << 30, own_peak_kib()).is_exact());
 }
