@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::input::{Input, common_name, counts_kernel, regions};
-use crate::record::{Value, Values};
+use crate::record::{Value, Values, names::STEAL};
 
 /// The fields of a machine's description that change a run's time by themselves.
 const MACHINE: [(&str, &str); 8] = [
@@ -85,7 +85,8 @@ pub fn about(baseline: &Input, other: &Input) -> Vec<String> {
 
 fn of_one(Input { name, record }: &Input) -> impl Iterator<Item = String> {
     let is_doubtful = |(name, value): (&String, &Value)| {
-        common_name(name).is_some() && (value.estimate || value.gap.is_some())
+        let is_count = common_name(name).is_some();
+        (is_count && value.estimate) || ((is_count || name == STEAL) && value.gap.is_some())
     };
     let failed = record.runs.iter().find(|run| run.status != 0);
     let warnings = [
@@ -96,9 +97,24 @@ fn of_one(Input { name, record }: &Input) -> impl Iterator<Item = String> {
         record
             .runs
             .iter()
-            .flat_map(|run| &run.values)
+            .flat_map(|run| run.regions.values().flatten().chain(&run.values))
             .any(is_doubtful)
             .then(|| format!("the counts in {name} are estimates, or have gaps")),
     ];
     warnings.into_iter().flatten()
+}
+
+#[test]
+fn a_gap_in_a_region_is_warned_of() {
+    use crate::record::{Record, Run};
+
+    for figure in ["PAPI_TOT_INS", STEAL] {
+        let (mut run, mut value) = (Run::default(), Value::exact(0, "broker"));
+        value.gap = Some("the broker was lost for a while".into());
+        run.regions
+            .insert("solve".into(), [(figure.into(), value)].into());
+        let (name, record) = ("vm".into(), Record::of(vec![run; 2]));
+        let warnings: Vec<_> = of_one(&Input { name, record }).collect();
+        assert_eq!(warnings, ["the counts in vm are estimates, or have gaps"]);
+    }
 }
