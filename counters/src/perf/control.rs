@@ -26,6 +26,13 @@ pub fn set_enabled(counter: &impl AsRawFd, enabled: bool) -> io::Result<()> {
     checked(unsafe { ioctl(counter.as_raw_fd(), 0) })
 }
 
+/// Has the kernel drop what it would write to a counter's ring, or no longer. It costs less than
+/// stopping the counter.
+pub fn set_paused(counter: &impl AsRawFd, paused: bool) -> io::Result<()> {
+    // SAFETY: the ioctl takes a number and touches no memory of ours.
+    checked(unsafe { ioctls::PAUSE_OUTPUT(counter.as_raw_fd(), paused.into()) })
+}
+
 /// Sends a counter's records to the ring of `owner`, which watches the same thread.
 pub fn redirect(counter: &Counter, owner: &Counter) -> io::Result<()> {
     // SAFETY: the ioctl takes a descriptor and touches no memory of ours.

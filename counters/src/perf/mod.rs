@@ -6,7 +6,7 @@ mod user_page;
 
 use perf_event::{Builder, Record, events::Raw};
 
-pub use control::{descriptor, redirect, set_enabled, set_period};
+pub use control::{descriptor, redirect, set_enabled, set_paused, set_period};
 pub use group_read::{GROUP_FORMAT, GroupRead, MAX_GROUP};
 pub use user_page::{UserCount, UserPage};
 

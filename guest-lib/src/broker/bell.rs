@@ -25,6 +25,7 @@ pub(super) struct Bell {
     /// Mapped for reading only, so the kernel overwrites it and it never fills.
     ring: MmapRaw,
     ringing: bool,
+    muffled: bool,
     since: u64,
     switches: u64,
 }
@@ -41,6 +42,7 @@ impl Bell {
             event: Guarded::event(event),
             ring,
             ringing: false,
+            muffled: false,
             since: clock::raw(),
             switches: 0,
         })
@@ -49,6 +51,13 @@ impl Bell {
     pub fn set_ringing(&mut self, ringing: bool) {
         if self.ringing != ringing && perf::set_enabled(&self.event, ringing).is_ok() {
             self.ringing = ringing;
+        }
+    }
+
+    /// Silences it for a stretch that is not counted, or ends that.
+    pub fn muffle(&mut self, muffled: bool) {
+        if self.muffled != muffled && perf::set_paused(&self.event, muffled).is_ok() {
+            self.muffled = muffled;
         }
     }
 

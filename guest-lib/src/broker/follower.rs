@@ -107,6 +107,9 @@ impl Follower {
     pub fn resume(&mut self) {
         if self.is_own_read() {
             let blind = self.watches.is_empty().then(Blind::now);
+            self.watches
+                .iter_mut()
+                .for_each(|watch| watch.muffle(false));
             let mark = self.books.session.mark(Purpose::Edge);
             match self.watches.first_mut() {
                 Some(watch) => watch.tracker = Tracker::from_mark(mark),
@@ -135,6 +138,7 @@ impl Follower {
         }) {
             books.account.lose(Gap::LostRecords);
         }
+        self.watches.iter_mut().for_each(|watch| watch.muffle(true));
         books.settle(true, release, shared);
     }
 

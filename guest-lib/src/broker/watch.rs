@@ -158,6 +158,11 @@ impl Watch {
         perf::set_enabled(&self.ring, enabled)
     }
 
+    /// Says whether switches need to cause no exit from now on, since nothing is counted.
+    pub fn muffle(&mut self, muffled: bool) {
+        self.bell.iter_mut().for_each(|bell| bell.muffle(muffled));
+    }
+
     /// The CPU of a bound ring, if the measured code is on it at this moment.
     fn running_on(&self) -> Option<u32> {
         let clock = || {
@@ -194,6 +199,7 @@ impl Watch {
     pub fn skip_to(&mut self, time: u64) {
         self.drain(time, |_, _| {});
         self.tracker = Tracker::since(time);
+        self.muffle(false);
     }
 
     /// Moves the records up to `limit` into `each`. Returns whether some may have been lost.
