@@ -2,12 +2,20 @@
 
 #![no_main]
 
-use vpapi_protocol::{Frame, Message, Resolve};
+use vpapi_agent::broker::hostile::{Question, resolve};
+use vpapi_protocol::{Frame, Message, Resolve, ResolveLaps};
+
+fn decode<M: Message>(body: &[u8]) -> Option<M> {
+    let bytes = vpapi_fuzz::frame(M::TAG, body);
+    Frame::parse(&bytes).ok()??.decode().ok()
+}
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let request = |(marked, body)| {
-        let bytes = vpapi_fuzz::frame(Resolve::TAG, body);
-        Some((marked, Frame::parse(&bytes).ok()??.decode().ok()?))
-    };
-    vpapi_agent::broker::hostile::resolve(vpapi_fuzz::pieces(data).filter_map(request));
+    // A body is taken for each kind of request that it decodes as.
+    let requests = vpapi_fuzz::pieces(data).flat_map(|(marked, body)| {
+        let spans = decode::<Resolve>(body).map(|request| Question::Spans(request.into()));
+        let laps = decode::<ResolveLaps>(body).map(Question::Laps);
+        (spans.into_iter().chain(laps)).map(move |request| (marked, request))
+    });
+    resolve(requests);
 });

@@ -10,7 +10,7 @@ use std::{
 const DELAY: Duration = Duration::from_secs(2);
 
 /// Shrinks the heap after a delay, once for all calls until then. It needs a runtime.
-pub(super) fn shrink_soon() {
+pub fn shrink_soon() {
     static DUE: AtomicBool = AtomicBool::new(false);
     if !DUE.swap(true, Relaxed) {
         tokio::spawn(async {

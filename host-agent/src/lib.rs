@@ -9,6 +9,7 @@ pub mod discovery;
 pub mod energy;
 #[cfg(test)]
 mod fixture;
+mod heap;
 pub mod monitor;
 mod paths;
 pub mod pmu;

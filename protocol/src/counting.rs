@@ -5,9 +5,9 @@
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
-use crate::CpuSet;
 use crate::codec::tag;
 use crate::limits::{MARK_TAGS, MAX_COUNTERS, MAX_EVENTS, MAX_SPANS};
+use crate::{CpuSet, List};
 
 /// The events of one event set, by name. The host resolves them for its own CPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,7 +138,7 @@ pub struct Resolve {
     /// The marks made since the previous request, oldest first.
     pub marks: ArrayVec<Mark, { MARK_TAGS as usize }>,
     /// The spans to sum over.
-    pub spans: ArrayVec<Span, MAX_SPANS>,
+    pub spans: List<Span, MAX_SPANS>,
     /// No later request will name a time before this request's last mark.
     pub complete: bool,
     /// The session needs its counters no longer.

@@ -1,11 +1,10 @@
 //! Many stretches between marks, counted in one round trip.
 
-use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::tag;
 use crate::limits::{MAX_LAPS, MAX_SPANS};
-use crate::{Mark, Span, Tally};
+use crate::{List, Mark, Span, Tally};
 
 /// A mark, and the stretch that it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,9 +23,9 @@ pub struct ResolveLaps {
     /// When the guest began to send this.
     pub sent: u64,
     /// One for each mark made since the previous request, oldest first.
-    pub laps: ArrayVec<Lap, MAX_LAPS>,
+    pub laps: List<Lap, MAX_LAPS>,
     /// Those of the first lap, then those of the next.
-    pub spans: ArrayVec<Span, MAX_SPANS>,
+    pub spans: List<Span, MAX_SPANS>,
     /// No later request will name a time before this request's last mark.
     pub complete: bool,
 }

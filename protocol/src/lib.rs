@@ -20,6 +20,7 @@ mod figures;
 mod handshake;
 mod laps;
 pub mod limits;
+mod list;
 mod refusal;
 mod sampling;
 
@@ -31,5 +32,6 @@ pub use figures::*;
 pub use handshake::*;
 pub use laps::*;
 pub use limits::MAX_FRAME;
+pub use list::List;
 pub use refusal::{Refusal, RefusalKind};
 pub use sampling::*;

@@ -3,9 +3,9 @@
 //! A connection that samples has counters [`Open`](crate::Open), if only an empty selection.
 //! Its marks put the samples on the guest's clock, and on the guest's CPU numbers.
 
-use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
+use crate::List;
 use crate::codec::tag;
 
 /// Samples in one reply.
@@ -75,7 +75,7 @@ pub mod sample_trouble {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Samples {
     /// The oldest first.
-    pub samples: ArrayVec<TakenSample, MAX_SAMPLES>,
+    pub samples: List<TakenSample, MAX_SAMPLES>,
     /// No sample's time is off by more than this.
     pub slack_ns: u64,
     /// Samples of the vCPU that are known to be missing.

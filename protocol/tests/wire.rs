@@ -326,6 +326,20 @@ fn sizes_are_checked_before_anything_is_read() {
     );
 }
 
+#[test]
+fn a_list_past_its_limit_is_refused() {
+    let resolve = |spans: u16| {
+        let length = 6 + 8 + 3 * u32::from(spans);
+        let head = [&length.to_le_bytes()[..], &[5, 0, 0, 0, 0, 251]].concat();
+        let carried = [0, 4, 4].repeat(spans.into());
+        let bytes = [&head[..], &spans.to_le_bytes(), &carried, &[0, 0]].concat();
+        let frame = Frame::parse(&bytes).unwrap().unwrap();
+        frame.decode().map(|own: Resolve| own.spans.len())
+    };
+    assert_eq!(resolve(512), Ok(512));
+    assert_eq!(resolve(513), Err(CodecError::Malformed(5)));
+}
+
 /// Whatever decodes, encodes to something that decodes the same.
 fn survives<M: Message + PartialEq + Debug>(body: &[u8]) {
     let mut bytes = [
@@ -350,6 +364,8 @@ proptest! {
         survives::<Opened>(&body);
         survives::<Resolve>(&body);
         survives::<Resolved>(&body);
+        survives::<ResolveLaps>(&body);
+        survives::<Samples>(&body);
         survives::<EventPage>(&body);
         survives::<Refusal>(&body);
     }

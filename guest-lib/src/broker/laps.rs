@@ -22,7 +22,7 @@ pub(super) enum Kind {
 }
 
 pub(super) struct Batch {
-    pub request: Box<ResolveLaps>,
+    pub request: ResolveLaps,
     kinds: Vec<Kind>,
     /// The tallies that the answer will hold.
     tallies: usize,
@@ -35,7 +35,7 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new(counters: usize, multiplex: bool) -> Self {
         Self {
-            request: Box::default(),
+            request: ResolveLaps::default(),
             kinds: Vec::with_capacity(MAX_LAPS),
             tallies: 0,
             multiplex,

@@ -27,9 +27,9 @@ pub(super) struct Session {
     link: Option<Link>,
     buffer: Vec<u8>,
     /// The next request, as far as it is known.
-    request: Box<Resolve>,
+    request: Resolve,
     /// A request without spans, for marks that must arrive before them.
-    aside: Box<Resolve>,
+    aside: Resolve,
     received: u64,
     /// Whether the latest round trip was quick.
     was_quick: bool,
@@ -60,8 +60,8 @@ impl Session {
             fingerprint: layout.fingerprint(),
             link: None,
             buffer: vec![0; MAX_FRAME],
-            request: Box::default(),
-            aside: Box::default(),
+            request: Resolve::default(),
+            aside: Resolve::default(),
             received: 0,
             was_quick: false,
             lane: 0,
@@ -273,7 +273,7 @@ impl Session {
 
     fn exchange(&mut self) -> Result<Resolved> {
         (self.request.received, self.request.sent) = (self.received, clock::raw());
-        let resolved = call(&mut self.link, &*self.request, &mut self.buffer);
+        let resolved = call(&mut self.link, &self.request, &mut self.buffer);
         self.received = clock::raw();
         self.was_quick = self.received - self.request.sent < QUICK_NS;
         self.request.marks.clear();

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use vpapi_protocol::Tally;
 
 use super::clock::Moment;
+use super::effort::Effort;
 use super::timeline::{CAPACITY, Run, Timeline};
 
 /// A switch this soon after an entry was most likely caused by the interrupt behind the exit,
@@ -37,6 +38,20 @@ impl Counter {
             slot,
             ceiling,
             own: (0.0, 0.0),
+        }
+    }
+
+    fn forget_old_rate(&mut self) {
+        let kept = (RATE_MEMORY_NS / self.own.1.max(1.0)).min(1.0);
+        self.own = (self.own.0 * kept, self.own.1 * kept);
+    }
+
+    #[inline]
+    fn learn_rate(&mut self, share: &Share) {
+        if share.likely == share.run.end - share.run.start {
+            let cell = share.run.cell(self.slot);
+            self.own.0 += cell.count as f64;
+            self.own.1 += cell.counted_ns as f64;
         }
     }
 
@@ -83,12 +98,40 @@ struct Share<'a> {
     possibly: u64,
 }
 
+impl Share<'_> {
+    #[inline]
+    fn add_to(&self, tally: &mut Tally, counter: &Counter) {
+        let run = self.run;
+        let (cell, length) = (run.cell(counter.slot), run.end - run.start);
+        let missed_ns = run.guest_ns.saturating_sub(cell.counted_ns);
+        if self.surely == length {
+            tally.value += cell.count;
+            tally.counted_ns += cell.counted_ns;
+            tally.missed_ns += missed_ns;
+            return;
+        }
+        let low = cell.count - counter.most(cell.count, length - self.surely);
+        let high = counter.most(cell.count, self.possibly).max(low);
+        let part = |ns: u64| whole(ns as f64 * self.likely as f64 / length as f64);
+        let ours = part(run.guest_ns);
+        let value = counter
+            .likely(cell.count, ours, run.guest_ns - ours)
+            .clamp(low, high);
+        tally.value += value;
+        tally.below += value - low;
+        tally.above += high - value;
+        tally.counted_ns += part(cell.counted_ns);
+        tally.missed_ns += part(missed_ns).max(missed_ns.min(1));
+    }
+}
+
 /// Collects spans, and sums over them.
 #[derive(Default)]
 pub struct Attribution<'a> {
     shares: Vec<Share<'a>>,
     /// Shares that have been cleared. They count towards the limit on work.
     cleared: usize,
+    pub effort: Effort,
 }
 
 /// The spans cover the timelines many times over, as no real thread's do.
@@ -97,7 +140,7 @@ pub struct TooMuchWork;
 
 impl<'a> Attribution<'a> {
     /// Adds a span. `vcpus` scales the limit on the work that one request may cause.
-    pub fn add(
+    pub async fn add(
         &mut self,
         timeline: &'a Timeline,
         from: Moment,
@@ -107,39 +150,42 @@ impl<'a> Attribution<'a> {
         if self.cleared + self.shares.len() > 2 * CAPACITY * vcpus {
             return Err(TooMuchWork);
         }
-        let runs = timeline
-            .runs()
-            .range(timeline.first_ending_after(from.low)..);
-        for run in runs.take_while(|run| run.start < to.high) {
-            let overlap = |from: u64, to: u64| to.min(run.end).saturating_sub(from.max(run.start));
-            let (surely, likely, possibly) = (
-                overlap(from.high, to.low),
-                overlap(from.at, to.at),
-                overlap(from.low, to.high),
-            );
-            match self
-                .shares
-                .iter_mut()
-                .rev()
-                .take(2 * vcpus)
-                .find(|share| std::ptr::eq(share.run, run))
-            {
-                Some(share) => {
-                    let length = run.end - run.start;
-                    share.surely = length.min(share.surely + surely);
-                    share.likely = length.min(share.likely + likely);
-                    share.possibly = length.min(share.possibly + possibly);
-                }
-                None if possibly > 0 => self.shares.push(Share {
-                    run,
-                    surely,
-                    likely,
-                    possibly,
-                }),
-                None => {}
+        let runs = &timeline.runs()[timeline.first_ending_after(from.low)..];
+        for stride in runs.chunks(Effort::STRIDE) {
+            let reached = stride.iter().take_while(|run| run.start < to.high);
+            let reached = reached.map(|run| self.share(run, from, to, vcpus)).count();
+            self.effort.spend(reached).await;
+            if reached < stride.len() {
+                break;
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn share(&mut self, run: &'a Run, from: Moment, to: Moment, vcpus: usize) {
+        let overlap = |from: u64, to: u64| to.min(run.end).saturating_sub(from.max(run.start));
+        let (surely, likely, possibly) = (
+            overlap(from.high, to.low),
+            overlap(from.at, to.at),
+            overlap(from.low, to.high),
+        );
+        let mut latest = self.shares.iter_mut().rev().take(2 * vcpus);
+        match latest.find(|share| std::ptr::eq(share.run, run)) {
+            Some(share) => {
+                let length = run.end - run.start;
+                share.surely = length.min(share.surely + surely);
+                share.likely = length.min(share.likely + likely);
+                share.possibly = length.min(share.possibly + possibly);
+            }
+            None if possibly > 0 => self.shares.push(Share {
+                run,
+                surely,
+                likely,
+                possibly,
+            }),
+            None => {}
+        }
     }
 
     /// Forgets the spans.
@@ -148,56 +194,23 @@ impl<'a> Attribution<'a> {
         self.shares.clear();
     }
 
-    /// What `counter` counted in the spans.
-    pub fn tally(&self, counter: &mut Counter) -> Tally {
-        self.learn_rate(counter);
-        let mut tally = Tally::default();
-        for &Share {
-            run,
-            surely,
-            likely,
-            possibly,
-        } in &self.shares
-        {
-            let (cell, length) = (run.cell(counter.slot), run.end - run.start);
-            let missed_ns = run.guest_ns.saturating_sub(cell.counted_ns);
-            if surely == length {
-                tally.value += cell.count;
-                tally.counted_ns += cell.counted_ns;
-                tally.missed_ns += missed_ns;
-                continue;
+    /// Gives `each` what each of the `counters` counted in the spans.
+    pub async fn tally(&mut self, counters: &mut [Counter], mut each: impl FnMut(Tally)) {
+        for counter in counters {
+            counter.forget_old_rate();
+            for stride in self.shares.chunks(Effort::STRIDE) {
+                stride.iter().for_each(|share| counter.learn_rate(share));
+                self.effort.spend(stride.len()).await;
             }
-            let low = cell.count - counter.most(cell.count, length - surely);
-            let high = counter.most(cell.count, possibly).max(low);
-            let part = |ns: u64| whole(ns as f64 * likely as f64 / length as f64);
-            let ours = part(run.guest_ns);
-            let value = counter
-                .likely(cell.count, ours, run.guest_ns - ours)
-                .clamp(low, high);
-            tally.value += value;
-            tally.below += value - low;
-            tally.above += high - value;
-            tally.counted_ns += part(cell.counted_ns);
-            tally.missed_ns += part(missed_ns).max(missed_ns.min(1));
+            let mut tally = Tally::default();
+            for stride in self.shares.chunks(Effort::STRIDE) {
+                stride
+                    .iter()
+                    .for_each(|share| share.add_to(&mut tally, counter));
+                self.effort.spend(stride.len()).await;
+            }
+            each(tally);
         }
-        tally
-    }
-
-    fn learn_rate(&self, counter: &mut Counter) {
-        let own = self
-            .shares
-            .iter()
-            .filter(|share| share.likely == share.run.end - share.run.start);
-        let (count, ns) = own
-            .map(|share| share.run.cell(counter.slot))
-            .fold((0, 0), |(count, ns), cell| {
-                (count + cell.count, ns + cell.counted_ns)
-            });
-        let kept = (RATE_MEMORY_NS / counter.own.1.max(1.0)).min(1.0);
-        counter.own = (
-            counter.own.0 * kept + count as f64,
-            counter.own.1 * kept + ns as f64,
-        );
     }
 }
 

@@ -8,6 +8,7 @@ mod attribution;
 mod bank;
 mod ceiling;
 mod clock;
+mod effort;
 mod guest;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod hostile;

@@ -188,13 +188,18 @@ impl Probe {
         self.drain_some(RING_RECORDS, listener, drained);
     }
 
-    /// Moves at most `most` of them.
-    pub fn drain_some(&mut self, most: usize, listener: &mut impl Listener, drained: &mut Drained) {
+    /// Moves at most `most` of them, and says how many.
+    pub fn drain_some(
+        &mut self,
+        most: usize,
+        listener: &mut impl Listener,
+        drained: &mut Drained,
+    ) -> usize {
         let mut buffer = [0; 16 + GroupRead::MAX_BYTES];
         let exits = self.exits.id();
-        for _ in 0..most {
+        for taken in 0..most {
             let Some(record) = self.exits.next_record() else {
-                break;
+                return taken;
             };
             let body = match record.data() {
                 [whole] => whole,
@@ -234,6 +239,7 @@ impl Probe {
                 self.timeline.compact(&listener.pins());
             }
         }
+        most
     }
 
     /// Completes the timeline up to `time`.
@@ -262,7 +268,7 @@ impl Probe {
                 self.drain(listener, drained);
                 let group = &mut self.groups[index];
                 if had_ended && group.entered == Some(entered) && drained.lost == lost {
-                    group.credit(values, &mut self.timeline);
+                    group.credit(values, &mut self.timeline, false);
                     group.settled = true;
                 } else {
                     std::thread::yield_now();
@@ -282,38 +288,30 @@ impl Group {
         if !same_entry {
             timeline.enter(time);
         }
-        self.credit(values, timeline);
+        self.credit(values, timeline, true);
         (self.entered, self.settled, self.blurred) = (timeline.open_since(), false, false);
-        for (member, count) in matched(&mut self.members, values) {
-            member.latest = Some(count);
-        }
     }
 
-    /// Gives what was counted since the latest sample to the run that it began.
-    fn credit(&mut self, values: GroupRead<'_>, timeline: &mut Timeline) {
+    /// Gives what was counted since the latest sample to the run that it began. A new
+    /// member's counts start `at_entry`.
+    #[inline]
+    fn credit(&mut self, values: GroupRead<'_>, timeline: &mut Timeline, at_entry: bool) {
         let off_ns = values.enabled_ns.wrapping_sub(values.running_ns);
         // If the group left the PMU among lost records, nobody knows which runs it saw.
         let known = std::mem::replace(&mut self.off_ns, off_ns) == off_ns || !self.blurred;
-        for (member, count) in matched(&mut self.members, values) {
-            if let (Some(entered), Some(latest)) = (self.entered, &mut member.latest) {
-                if known {
-                    timeline.credit(entered, member.slot, count.saturating_sub(*latest));
-                }
-                *latest = count.max(*latest);
+        let entered = self.entered.filter(|_| known);
+        let mut run = entered.and_then(|entered| timeline.run_entered_at(entered));
+        // Members come and go while samples are queued, so they are known by their ids.
+        for (id, count) in values.members().skip(1) {
+            let Some(member) = (self.members.iter_mut()).find(|own| own.counter.id() == id) else {
+                continue;
+            };
+            if let (Some(run), Some(latest)) = (&mut run, member.latest) {
+                run.credit(member.slot, count.saturating_sub(latest));
+            }
+            if at_entry || member.latest.is_some_and(|latest| latest < count) {
+                member.latest = Some(count);
             }
         }
     }
-}
-
-/// The members that `values` has a count for. Members come and go while samples are queued.
-fn matched<'a>(
-    members: &'a mut [Member],
-    values: GroupRead<'a>,
-) -> impl Iterator<Item = (&'a mut Member, u64)> {
-    members.iter_mut().filter_map(move |member| {
-        let (_, count) = values
-            .members()
-            .find(|&(id, _)| id == member.counter.id())?;
-        Some((member, count))
-    })
 }

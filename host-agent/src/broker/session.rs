@@ -58,15 +58,18 @@ impl Session {
 
     /// Puts the answer to `frame` in `output`, or refuses.
     pub async fn answer(&mut self, frame: Frame<'_>, output: &mut Output) -> Result<(), Refusal> {
-        let arrived = clock::raw();
+        let arrival = Arrival {
+            replied: self.replied,
+            arrived: clock::raw(),
+        };
         let quick = [Resolve::TAG, Nudge::TAG, Ping::TAG].contains(&frame.tag);
         self.tenant.pace(if quick { 1 } else { SLOW_REQUEST }).await;
         let guest = self.tenant.guest.as_ref();
         let answered = match frame.tag {
             Nudge::TAG => return Ok(()),
             Ping::TAG => output.put(&Pong),
-            Resolve::TAG => self.resolve(frame, arrived, output).await,
-            ResolveLaps::TAG => self.resolve_laps(frame, arrived, output).await,
+            Resolve::TAG => self.resolve(frame, arrival, output).await,
+            ResolveLaps::TAG => self.resolve_laps(frame, arrival, output).await,
             Check::TAG => output.put(&self.check(frame).await?),
             Open::TAG => output.put(&self.open(frame).await?),
             Times::TAG => {
@@ -111,7 +114,7 @@ impl Session {
             }
             TakeSamples::TAG => {
                 let taken = sampler::take(&mut self.samples, &self.tenant, self.ticket, frame);
-                output.put(&*taken.await?)
+                output.put(&taken.await?)
             }
             tag => Err(Refusal::new(
                 RefusalKind::BadRequest,
@@ -167,21 +170,15 @@ impl Session {
     async fn resolve(
         &mut self,
         frame: Frame<'_>,
-        arrived: u64,
+        arrival: Arrival,
         output: &mut Output,
     ) -> Result<(), Refusal> {
         let ticket = self.ticket.ok_or_else(closed)?;
         let mut vm = self.tenant.vm.lock().await;
         let request: Resolve = frame.decode().map_err(bad_request)?;
         let resolved = vm
-            .resolve(
-                ticket,
-                &request,
-                Arrival {
-                    replied: self.replied,
-                    arrived,
-                },
-            )
+            .resolve(ticket, &request, arrival)
+            .await
             .ok_or_else(closed)?;
         if request.release {
             self.ticket = None;
@@ -193,16 +190,12 @@ impl Session {
     async fn resolve_laps(
         &mut self,
         frame: Frame<'_>,
-        arrived: u64,
+        arrival: Arrival,
         output: &mut Output,
     ) -> Result<(), Refusal> {
         let ticket = self.ticket.ok_or_else(closed)?;
         let mut vm = self.tenant.vm.lock().await;
         let request: ResolveLaps = frame.decode().map_err(bad_request)?;
-        let arrival = Arrival {
-            replied: self.replied,
-            arrived,
-        };
         let wanted = request.laps.iter().filter(|lap| lap.spans > 0).count();
         if wanted * vm.counters(ticket) > MAX_LAP_TALLIES {
             let cause = format!("an answer holds at most {MAX_LAP_TALLIES} tallies");
@@ -210,6 +203,7 @@ impl Session {
         }
         output.put(
             &vm.resolve_laps(ticket, &request, arrival)
+                .await
                 .ok_or_else(closed)?,
         )
     }

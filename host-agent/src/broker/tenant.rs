@@ -11,10 +11,12 @@ use std::time::Duration;
 use rustix::event::epoll;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, sleep_until};
+use vpapi_counters::clock;
 
 use super::limits::{LONG_REQUEST, REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND};
 use super::vm::Vm;
 use super::{Guest, readiness};
+use crate::heap;
 
 /// How often counters that nobody wants are closed, and vCPUs looked for, while any are open.
 const TENDING: Duration = Duration::from_secs(1);
@@ -79,20 +81,22 @@ impl Tenant {
         *paid_until
     }
 
-    /// Runs `answer` after the VM's earlier requests, and charges it for any long stretch of work.
+    /// Runs `answer` after the VM's earlier requests, and charges it if that was long work.
     pub async fn in_turn<T>(&self, answer: impl Future<Output = T>) -> T {
         let _turn = self.turn.lock().await;
-        let mut answer = pin!(answer);
-        poll_fn(|context| {
-            let began = Instant::now();
+        let (mut answer, mut busy_ns) = (pin!(answer), 0);
+        let answered = poll_fn(|context| {
+            let began = clock::raw();
             let polled = answer.as_mut().poll(context);
-            let busy = began.elapsed();
-            if busy > LONG_REQUEST {
-                self.charge(began, 2 * busy);
-            }
+            busy_ns += clock::raw() - began;
             polled
         })
-        .await
+        .await;
+        let busy = Duration::from_nanos(busy_ns);
+        if busy > LONG_REQUEST {
+            self.charge(Instant::now() - busy, 2 * busy);
+        }
+        answered
     }
 
     /// Runs `work`, which opens or closes perf events, off the threads that serve other VMs.
@@ -150,6 +154,7 @@ impl Tenant {
             self.totals.lost_samples.fetch_add(drained.lost, Relaxed);
             if vm.bank.probes.is_empty() {
                 drop(rings);
+                heap::shrink_soon();
                 return self.tended.store(false, Relaxed);
             }
             if Instant::now() >= due {

@@ -1,7 +1,5 @@
 //! What one vCPU counted between each entry into the guest and the next exit. No IO.
 
-use std::collections::VecDeque;
-
 use smallvec::SmallVec;
 
 /// Runs kept for each vCPU. The newer half is always in full detail.
@@ -34,9 +32,19 @@ impl Run {
         self.guest_ns != self.end - self.start
     }
 
+    /// Adds what `slot` counted in it.
+    #[inline]
+    pub fn credit(&mut self, slot: usize, count: u64) {
+        let whole = (!self.is_merged()).then_some(self.guest_ns);
+        let cell = self.cell_mut(slot);
+        cell.count = cell.count.saturating_add(count);
+        cell.counted_ns = whole.unwrap_or(cell.counted_ns);
+    }
+
+    #[inline]
     fn cell_mut(&mut self, slot: usize) -> &mut Cell {
-        while self.cells.len() <= slot {
-            self.cells.push(Cell::default());
+        if self.cells.len() <= slot {
+            self.cells.resize(slot + 1, Cell::default());
         }
         &mut self.cells[slot]
     }
@@ -55,7 +63,7 @@ impl Run {
 /// The runs of one vCPU, oldest first. Old ones get coarser, and none is forgotten.
 #[derive(Debug)]
 pub struct Timeline {
-    runs: VecDeque<Run>,
+    runs: Vec<Run>,
     /// The start of the run that has not ended yet.
     open: Option<u64>,
     since: u64,
@@ -65,7 +73,7 @@ impl Timeline {
     /// A timeline that begins at `since`.
     pub fn new(since: u64) -> Self {
         Self {
-            runs: VecDeque::new(),
+            runs: Vec::new(),
             open: None,
             since,
         }
@@ -75,7 +83,7 @@ impl Timeline {
         self.since
     }
 
-    pub fn runs(&self) -> &VecDeque<Run> {
+    pub fn runs(&self) -> &[Run] {
         &self.runs
     }
 
@@ -95,52 +103,38 @@ impl Timeline {
     pub fn exit(&mut self, time: u64) {
         let start = self.open.take().unwrap_or(self.latest());
         let end = time.max(start + 1);
-        self.runs.push_back(Run {
+        self.runs.push(Run {
             start,
             end,
             guest_ns: end - start,
-            cells: SmallVec::new(),
+            cells: SmallVec::from_buf(Default::default()),
         });
     }
 
     /// Records were lost, so all from the latest entry to the next record is one run.
     pub fn blur(&mut self) {
         if self.open.is_none() {
-            self.open = self.runs.pop_back().map(|run| run.start);
+            self.open = self.runs.pop().map(|run| run.start);
         }
     }
 
-    /// Adds what `slot` counted in the run that was entered at `entered`.
-    pub fn credit(&mut self, entered: u64, slot: usize, count: u64) {
-        let index = match self.runs.back() {
+    /// The run that was entered at `entered`, once it has ended.
+    #[inline]
+    pub fn run_entered_at(&mut self, entered: u64) -> Option<&mut Run> {
+        let index = match self.runs.last() {
             Some(last) if last.start == entered => self.runs.len() - 1,
             _ => self.first_ending_after(entered),
         };
-        if let Some(run) = self.runs.get_mut(index) {
-            let whole = (!run.is_merged()).then_some(run.guest_ns);
-            let cell = run.cell_mut(slot);
-            cell.count = cell.count.saturating_add(count);
-            cell.counted_ns = whole.unwrap_or(cell.counted_ns);
-        }
+        self.runs.get_mut(index)
     }
 
     /// The index of the first run that ends after `time`.
     pub fn first_ending_after(&self, time: u64) -> usize {
-        // Nearly every question is about the last few runs.
-        let recent = self
-            .runs
-            .iter()
-            .rev()
-            .take(8)
-            .position(|run| run.end <= time);
-        recent.map_or_else(
-            || self.runs.partition_point(|run| run.end <= time),
-            |back| self.runs.len() - back,
-        )
+        self.runs.partition_point(|run| run.end <= time)
     }
 
     fn latest(&self) -> u64 {
-        self.runs.back().map_or(self.since, |run| run.end)
+        self.runs.last().map_or(self.since, |run| run.end)
     }
 
     pub fn is_full(&self) -> bool {
@@ -151,7 +145,7 @@ impl Timeline {
     pub fn compact(&mut self, pins: &[u64]) {
         let older = self.runs.len().saturating_sub(CAPACITY / 2);
         let pins = if pins.len() > CAPACITY / 8 { &[] } else { pins };
-        let (mut pins, runs) = (pins.iter().peekable(), self.runs.make_contiguous());
+        let (mut pins, runs) = (pins.iter().peekable(), &mut self.runs[..]);
         let (mut kept, mut next) = (0, 0);
         while next < older {
             runs.swap(kept, next);
@@ -189,7 +183,7 @@ mod tests {
         for run in 0..runs {
             timeline.enter(run * 10);
             timeline.exit(run * 10 + 7);
-            timeline.credit(run * 10, 1, run);
+            timeline.run_entered_at(run * 10).unwrap().credit(1, run);
             if timeline.is_full() {
                 timeline.compact(&[pin]);
             }
@@ -217,7 +211,7 @@ mod tests {
         timeline.exit(20);
         timeline.blur();
         timeline.enter(900);
-        timeline.credit(10, 0, 555);
+        timeline.run_entered_at(10).unwrap().credit(0, 555);
         let run = &timeline.runs()[0];
         assert_eq!(
             (timeline.runs().len(), run.start, run.end, run.cell(0).count),

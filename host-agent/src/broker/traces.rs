@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use vpapi_protocol::{Edge, Mark, Resolve, Span, Tally};
 
 use super::attribution::Counter;
+use super::effort::finish;
 use super::lane::{Arrival, CpuMap, Hit, Lane, Timelines, Vcpu};
 use super::timeline::Timeline;
 
@@ -92,7 +93,8 @@ impl Play {
         self.timeline.exit(self.now);
         self.now += away_ns;
         self.timeline.enter(self.now);
-        self.timeline.credit(self.run.0, 0, self.run.1);
+        let run = self.timeline.run_entered_at(self.run.0);
+        run.unwrap().credit(0, self.run.1);
         self.run = (self.now, 0);
     }
 
@@ -134,7 +136,7 @@ impl Play {
         );
         self.lane
             .align(&self.request, arrival, &self.timeline, &mut cpus);
-        let resolved = self.lane.resolve(&self.request, &self.timeline, &cpus);
+        let (resolved, _) = finish(self.lane.resolve(&self.request, &self.timeline, &cpus));
         assert_eq!((resolved.trouble, resolved.tallies[0].missed_ns), (0, 0));
         self.total.value += resolved.tallies[0].value;
         self.total.below += resolved.tallies[0].below;
@@ -228,4 +230,22 @@ fn time_slices_are_told_apart_under_drift_whatever_the_neighbours_rate() {
         assert_eq!(tally.value, truth);
         assert!(tally.below.max(tally.above) < truth / 200, "{tally:?}");
     }
+}
+
+#[test]
+fn work_on_a_long_timeline_comes_in_slices() {
+    let mut play = Play::new(0, None);
+    (0..10_000).for_each(|_| play.exit(1_000));
+    let last = play.mark(1);
+    play.end_span(last);
+    let (arrival, mut cpus) = (
+        Arrival {
+            replied: START,
+            arrived: play.now,
+        },
+        CpuMap::default(),
+    );
+    (play.lane).align(&play.request, arrival, &play.timeline, &mut cpus);
+    let (_, slices) = finish(play.lane.resolve(&play.request, &play.timeline, &cpus));
+    assert!(slices > 20, "{slices}");
 }

@@ -14,6 +14,7 @@ use vpapi_protocol::{
 use super::attribution::Counter;
 use super::bank::Bank;
 use super::clock::Clock;
+use super::effort::Effort;
 use super::lane::{Arrival, CpuMap, Hit, Lane, Timelines, Vcpu};
 use super::probe::{Drained, Listener, RING_RECORDS};
 use super::{Guest, ceiling};
@@ -33,11 +34,8 @@ struct Lanes(BTreeMap<u64, Lane>);
 
 impl Listener for Lanes {
     fn mark(&mut self, vcpu: Vcpu, address: u64, time: u64) {
-        if let Some((first, lane)) = self
-            .0
-            .range_mut(address.saturating_sub(LANE_BYTES - 1)..=address)
-            .next_back()
-            && let Ok(tag) = u8::try_from((address - first) / MARK_STRIDE)
+        if let Some((first, lane)) = self.0.range_mut(..=address).next_back()
+            && let Ok(tag @ ..MARK_TAGS) = u8::try_from((address - first) / MARK_STRIDE)
         {
             lane.hit(Hit { vcpu, tag, time });
         }
@@ -159,15 +157,16 @@ impl Vm {
 
     /// Empties every ring in slices, between which the thread serves other VMs.
     pub async fn drain_politely(&mut self) {
-        const SLICE: usize = 16;
+        const RECORDS: usize = 32;
+        const RECORD_STEPS: usize = 4;
+        let mut effort = Effort::default();
         for probe in &mut self.bank.probes {
-            for _ in 0..RING_RECORDS / SLICE {
-                let before = self.drained.samples;
-                probe.drain_some(SLICE, &mut self.lanes, &mut self.drained);
-                if self.drained.samples - before < SLICE as u64 {
+            for _ in 0..RING_RECORDS / RECORDS {
+                let taken = probe.drain_some(RECORDS, &mut self.lanes, &mut self.drained);
+                effort.spend(taken * RECORD_STEPS).await;
+                if taken < RECORDS {
                     break;
                 }
-                tokio::task::yield_now().await;
             }
         }
     }
@@ -179,13 +178,13 @@ impl Vm {
         }
     }
 
-    pub fn resolve(
+    pub async fn resolve(
         &mut self,
         ticket: Ticket,
         request: &Resolve,
         arrival: Arrival,
     ) -> Option<Resolved> {
-        self.drain();
+        self.drain_politely().await;
         let lane = self.lanes.0.get_mut(&ticket.address)?;
         let marks_found = lane.align(request, arrival, &self.bank, &mut self.cpus);
         self.marks_exit |= marks_found > 0;
@@ -199,7 +198,8 @@ impl Vm {
             .lanes
             .0
             .get_mut(&ticket.address)?
-            .resolve(request, &self.bank, &self.cpus);
+            .resolve(request, &self.bank, &self.cpus)
+            .await;
         let detail_ns = self
             .bank
             .probes
@@ -212,19 +212,24 @@ impl Vm {
         Some(resolved)
     }
 
-    pub fn resolve_laps(
+    pub async fn resolve_laps(
         &mut self,
         ticket: Ticket,
         request: &ResolveLaps,
         arrival: Arrival,
     ) -> Option<LapsResolved> {
-        self.drain();
+        self.drain_politely().await;
         let lane = self.lanes.0.get_mut(&ticket.address)?;
-        let placed = lane.place_laps(request, arrival, &self.bank, &mut self.cpus);
+        let placed = lane
+            .place_laps(request, arrival, &self.bank, &mut self.cpus)
+            .await;
         let horizon = placed.last().map_or(0, |last| last.moment().high);
         self.settle(&request.spans, |_, _| horizon.min(arrival.arrived));
         let lane = self.lanes.0.get_mut(&ticket.address)?;
-        Some(lane.resolve_laps(request, &placed, &self.bank, &self.cpus))
+        Some(
+            lane.resolve_laps(request, &placed, &self.bank, &self.cpus)
+                .await,
+        )
     }
 
     /// Completes the timeline of each vCPU up to the `horizon` of the last span on it.

@@ -11,8 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_vsock::{VsockAddr, VsockListener};
 use vpapi_protocol::Address;
 
-use super::{BACKLOG, back_off, callers::Peer, heap, socket_file::SocketFile};
-use crate::{agent::Agent, broker::Caller, vm::Served};
+use super::{BACKLOG, back_off, callers::Peer, socket_file::SocketFile};
+use crate::{agent::Agent, broker::Caller, heap, vm::Served};
 
 /// In a guest, a lower source port takes `CAP_NET_BIND_SERVICE`.
 const FIRST_UNPRIVILEGED_PORT: u32 = 1024;

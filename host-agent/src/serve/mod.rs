@@ -3,7 +3,6 @@
 mod callers;
 mod forwarded;
 mod guests;
-mod heap;
 mod metrics;
 mod operator;
 mod socket_file;

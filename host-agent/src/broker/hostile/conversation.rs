@@ -132,10 +132,14 @@ mod tests {
             Just(b"\x01\x05exits".to_vec()),
             Just(b"\x01\x06cycles\x01\x00\x00\x00".to_vec()),
         ];
-        (prop_oneof![4 => 0..14u8, 1 => 48..50u8], body).prop_map(|(tag, body)| {
-            let length = u8::try_from(6 + body.len()).unwrap();
-            [&[length, 0, 0, 0, tag, 0], &body[..]].concat()
-        })
+        (
+            prop_oneof![4 => 0..14u8, 1 => 48..50u8, 1 => Just(32)],
+            body,
+        )
+            .prop_map(|(tag, body)| {
+                let length = u8::try_from(6 + body.len()).unwrap();
+                [&[length, 0, 0, 0, tag, 0], &body[..]].concat()
+            })
     }
 
     proptest! {

@@ -5,4 +5,4 @@ mod conversation;
 mod spans;
 
 pub use conversation::converse;
-pub use spans::resolve;
+pub use spans::{Question, resolve};

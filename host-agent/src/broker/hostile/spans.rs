@@ -1,9 +1,10 @@
 //! Any marks and spans, against a timeline whose first run is from before the session.
 
-use vpapi_protocol::Resolve;
 use vpapi_protocol::limits::MARK_TAGS;
+use vpapi_protocol::{Resolve, ResolveLaps};
 
 use crate::broker::attribution::Counter;
+use crate::broker::effort::finish;
 use crate::broker::lane::{Arrival, CpuMap, Hit, Lane, Timelines, Vcpu};
 use crate::broker::timeline::Timeline;
 
@@ -29,15 +30,24 @@ impl Vcpus {
         for timeline in &mut self.0 {
             timeline.enter(now);
             timeline.exit(now + RUN_NS);
-            timeline.credit(now, 0, count);
+            timeline.run_entered_at(now).unwrap().credit(0, count);
         }
         now + RUN_NS
     }
 }
 
+/// A request about counts.
+#[derive(Debug)]
+pub enum Question {
+    /// For one sum.
+    Spans(Box<Resolve>),
+    /// For a sum for each lap.
+    Laps(ResolveLaps),
+}
+
 /// Resolves each request after one run for each tag, which ends in a mark if the tag's bit is set.
 /// The bounds must make sense, and nothing from before the session may show.
-pub fn resolve(requests: impl IntoIterator<Item = (u8, Resolve)>) {
+pub fn resolve(requests: impl IntoIterator<Item = (u8, Question)>) {
     let mut vcpus = Vcpus([Timeline::new(0), Timeline::new(0)]);
     let mut now = vcpus.run(1, EARLIER);
     let counters = vec![Counter::new(0, None), Counter::new(0, Some(4.0))];
@@ -59,9 +69,25 @@ pub fn resolve(requests: impl IntoIterator<Item = (u8, Resolve)>) {
             replied,
             arrived: now,
         };
-        lane.align(&request, arrival, &vcpus, &mut cpus);
-        request.spans.iter().for_each(|span| _ = lane.horizon(span));
-        for tally in lane.resolve(&request, &vcpus, &cpus).tallies {
+        let tallies = match request {
+            Question::Spans(request) => {
+                lane.align(&request, arrival, &vcpus, &mut cpus);
+                request.spans.iter().for_each(|span| _ = lane.horizon(span));
+                finish(lane.resolve(&request, &vcpus, &cpus))
+                    .0
+                    .tallies
+                    .to_vec()
+            }
+            Question::Laps(request) => {
+                let (placed, _) = finish(lane.place_laps(&request, arrival, &vcpus, &mut cpus));
+                let (resolved, _) = finish(lane.resolve_laps(&request, &placed, &vcpus, &cpus));
+                let wanted = request.laps.iter().filter(|lap| lap.spans > 0).count();
+                assert_eq!(resolved.troubles.len(), wanted);
+                assert_eq!(resolved.tallies.len(), wanted * lane.counters.len());
+                resolved.tallies
+            }
+        };
+        for tally in tallies {
             assert!(tally.below <= tally.value, "{tally:?}");
             assert!(tally.value + tally.above < EARLIER / RUN_NS, "{tally:?}");
         }
@@ -73,7 +99,9 @@ pub fn resolve(requests: impl IntoIterator<Item = (u8, Resolve)>) {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
-    use vpapi_protocol::{Edge, Mark, Resolve, Span};
+    use vpapi_protocol::{Edge, Lap, Mark, Resolve, ResolveLaps, Span};
+
+    use super::Question;
 
     fn time() -> impl Strategy<Value = u64> {
         prop_oneof![0..20_000u64, any::<u64>(), Just(0), Just(u64::MAX)]
@@ -98,11 +126,17 @@ mod tests {
     prop_compose! {
         fn request()(
             (received, sent, complete) in (time(), time(), any::<bool>()),
-            marks in prop::collection::vec(mark(), 0..=8),
+            laps in prop::collection::vec((mark(), 0..4u16), 0..=8),
             spans in prop::collection::vec((0..4u32, edge(), edge()), 0..12),
-        ) -> Resolve {
-            let spans = spans.into_iter().map(|(cpu, from, to)| Span { cpu, from, to });
-            Resolve { received, sent, marks: marks.into_iter().collect(), spans: spans.collect(), complete, release: false }
+            in_laps: bool,
+        ) -> Question {
+            let spans = spans.into_iter().map(|(cpu, from, to)| Span { cpu, from, to }).collect();
+            if in_laps {
+                let laps = laps.into_iter().map(|(mark, spans)| Lap { mark, spans }).collect();
+                return Question::Laps(ResolveLaps { received, sent, laps, spans, complete });
+            }
+            let marks = laps.into_iter().map(|(mark, _)| mark).collect();
+            Question::Spans(Box::new(Resolve { received, sent, marks, spans, complete, release: false }))
         }
     }
 

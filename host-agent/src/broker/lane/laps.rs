@@ -1,12 +1,14 @@
 //! A lane's batches of laps. A lap in which the thread kept its vCPU lies between two exits,
 //! so it needs no clock, and the clock is aligned only for the others.
 
-use vpapi_protocol::{Edge, Lap, LapsResolved, ResolveLaps, trouble};
+use vpapi_protocol::limits::MAX_LAP_TALLIES;
+use vpapi_protocol::{Lap, LapsResolved, ResolveLaps, trouble};
 
 use super::rhythm::{self, Beat};
-use super::{Arrival, CpuMap, Hit, Lane, Timelines};
+use super::{Arrival, CpuMap, Hit, Lane, Timelines, needs_clock};
 use crate::broker::attribution::Attribution;
 use crate::broker::clock::Moment;
+use crate::broker::effort::{Effort, PLACING};
 
 /// Where a lap's mark was.
 pub enum Placed {
@@ -25,7 +27,7 @@ impl Placed {
 
 impl Lane {
     /// Finds the mark of each lap.
-    pub fn place_laps(
+    pub async fn place_laps(
         &mut self,
         request: &ResolveLaps,
         arrival: Arrival,
@@ -54,20 +56,22 @@ impl Lane {
         }
         // The marks are no instructions, or exits were lost, or other code ran at an address.
         self.clock.guest_then_host(request.sent, arrival.arrived);
-        let mut beats: Vec<_> = marks()
-            .map(|mark| {
-                let moment = self.place_by_time(mark, timelines, cpus);
-                let vcpu = mark.cpu.and_then(|cpu| cpus.get(cpu, timelines.vcpus()));
-                let timeline = vcpu.and_then(|vcpu| timelines.timeline(vcpu));
-                Beat {
-                    before: mark.before,
-                    after: mark.after,
-                    timeline,
-                    moment,
-                }
-            })
-            .collect();
-        beats.chunks_mut(rhythm::ROW).for_each(rhythm::follow);
+        let (mut beats, mut effort) = (Vec::with_capacity(request.laps.len()), Effort::default());
+        for Lap { mark, .. } in &request.laps {
+            let moment = self.place_by_time(mark, timelines, cpus);
+            let vcpu = mark.cpu.and_then(|cpu| cpus.get(cpu, timelines.vcpus()));
+            beats.push(Beat {
+                before: mark.before,
+                after: mark.after,
+                timeline: vcpu.and_then(|vcpu| timelines.timeline(vcpu)),
+                moment,
+            });
+            effort.spend(2 * PLACING).await;
+        }
+        for row in beats.chunks_mut(rhythm::ROW) {
+            rhythm::follow(row);
+            effort.spend(rhythm::STEPS).await;
+        }
         marks()
             .zip(beats)
             .map(|(mark, Beat { moment: near, .. })| {
@@ -85,14 +89,17 @@ impl Lane {
     }
 
     /// Sums over each lap, on timelines that are complete up to the last mark.
-    pub fn resolve_laps(
+    pub async fn resolve_laps(
         &mut self,
         request: &ResolveLaps,
         placed: &[Placed],
         timelines: &impl Timelines,
         cpus: &CpuMap,
     ) -> LapsResolved {
-        let mut resolved = LapsResolved::default();
+        let mut resolved = LapsResolved {
+            troubles: Vec::with_capacity(request.laps.len()),
+            tallies: Vec::with_capacity(MAX_LAP_TALLIES),
+        };
         let (mut attribution, mut rest) = (Attribution::default(), &request.spans[..]);
         let all_hit = placed.iter().all(|place| matches!(place, Placed::At(_)));
         // The marks before this one are known to the clock, or no longer of use to it.
@@ -103,10 +110,7 @@ impl Lane {
             }
             let spans;
             (spans, rest) = rest.split_at(rest.len().min(lap.spans.into()));
-            let timed = !all_hit
-                || spans
-                    .iter()
-                    .any(|span| !matches!((span.from, span.to), (Edge::Mark(_), Edge::Mark(_))));
+            let timed = !all_hit || spans.iter().any(needs_clock);
             // The next request may need the clock for the stretch between the last two marks.
             if all_hit && (timed || index + 1 == placed.len()) {
                 let first = index.saturating_sub(1);
@@ -116,15 +120,16 @@ impl Lane {
                 let unknown = aligned.max(first)..index + 1;
                 self.align_by_laps(&request.laps[unknown.clone()], &placed[unknown], timelines);
                 aligned = index + 1;
+                attribution.effort.spend(PLACING).await;
             }
             if lap.spans > 0 {
-                let mut bits = self.gather(spans, timelines, cpus, &mut attribution);
+                let mut bits = self.gather(spans, timelines, cpus, &mut attribution).await;
                 if timed && self.clock.has_stepped() {
                     bits |= trouble::CLOCK_STEPPED;
                 }
                 resolved.troubles.push(bits);
-                let tallies = self.counters.iter_mut().map(|own| attribution.tally(own));
-                resolved.tallies.extend(tallies);
+                let keep = |tally| resolved.tallies.push(tally);
+                attribution.tally(&mut self.counters, keep).await;
                 attribution.clear();
             }
         }

@@ -11,6 +11,7 @@ use vpapi_protocol::{Edge, Mark, Resolve, Resolved, Span, trouble};
 
 use super::attribution::{self, Attribution, Counter};
 use super::clock::{Clock, Moment};
+use super::effort::PLACING;
 use super::timeline::Timeline;
 
 /// A vCPU, by the id of its thread.
@@ -189,7 +190,7 @@ impl Lane {
     }
 
     /// Sums over the request's spans, on timelines that are complete up to their ends.
-    pub fn resolve(
+    pub async fn resolve(
         &mut self,
         request: &Resolve,
         timelines: &impl Timelines,
@@ -200,12 +201,9 @@ impl Lane {
             resolved.trouble |= trouble::CLOCK_STEPPED;
         }
         let mut attribution = Attribution::default();
-        resolved.trouble |= self.gather(&request.spans, timelines, cpus, &mut attribution);
-        resolved.tallies.extend(
-            self.counters
-                .iter_mut()
-                .map(|counter| attribution.tally(counter)),
-        );
+        resolved.trouble |= (self.gather(&request.spans, timelines, cpus, &mut attribution)).await;
+        let keep = |tally| resolved.tallies.push(tally);
+        attribution.tally(&mut self.counters, keep).await;
         if request.complete {
             self.clock.forget_before(self.latest_mark.min(request.sent));
         }
@@ -213,7 +211,7 @@ impl Lane {
     }
 
     /// Adds `spans` to `attribution`, and returns the bits of their trouble.
-    fn gather<'a>(
+    async fn gather<'a>(
         &mut self,
         spans: &[Span],
         timelines: &'a impl Timelines,
@@ -222,16 +220,21 @@ impl Lane {
     ) -> u32 {
         let mut bits = 0;
         for span in spans {
-            let added = cpus.get(span.cpu, timelines.vcpus()).and_then(|vcpu| {
+            if needs_clock(span) {
+                attribution.effort.spend(2 * PLACING).await;
+            }
+            let placed = cpus.get(span.cpu, timelines.vcpus()).and_then(|vcpu| {
                 let timeline = timelines.timeline(vcpu)?;
-                let (from, to) = self.place(span, vcpu, timeline)?;
-                attribution
-                    .add(timeline, from, to, timelines.vcpus().len())
-                    .ok()?;
-                let unfinished = timeline.open_since().is_some_and(|start| start < to.low);
-                (from.at >= timeline.since() && !unfinished).then_some(())
+                Some((timeline, self.place(span, vcpu, timeline)?))
             });
-            if added.is_none() {
+            let Some((timeline, (from, to))) = placed else {
+                bits |= trouble::UNPLACED;
+                continue;
+            };
+            let vcpus = timelines.vcpus().len();
+            let added = attribution.add(timeline, from, to, vcpus).await;
+            let unfinished = timeline.open_since().is_some_and(|start| start < to.low);
+            if added.is_err() || from.at < timeline.since() || unfinished {
                 bits |= trouble::UNPLACED;
             }
         }
@@ -266,6 +269,10 @@ impl Lane {
         self.carried.insert(vcpu, cut.unwrap_or(from));
         Some((from, cut.unwrap_or(Moment::exactly(0))))
     }
+}
+
+fn needs_clock(span: &Span) -> bool {
+    !matches!((span.from, span.to), (Edge::Mark(_), Edge::Mark(_)))
 }
 
 /// When the vCPU entered the guest again after its exit at `exit`, or some time before that.

@@ -16,6 +16,8 @@ pub const ROW: usize = 32;
 const JITTER_NS: u64 = 1_500;
 /// The exits that are tried on each side of a mark's likeliest moment.
 const REACH: usize = 12;
+/// The searches that a row takes.
+pub const STEPS: usize = 2 * REACH * ROW;
 
 /// A mark as the guest saw it, and as far as the clock places it.
 pub struct Beat<'a> {
@@ -42,9 +44,8 @@ impl Beat<'_> {
         let Moment { low, at, high } = self.moment;
         self.timeline.into_iter().flat_map(move |timeline| {
             let first = timeline.first_ending_after(at).saturating_sub(REACH);
-            let exits = timeline
-                .runs()
-                .range(first..)
+            let exits = timeline.runs()[first..]
+                .iter()
                 .take(2 * REACH)
                 .map(|run| run.end);
             exits

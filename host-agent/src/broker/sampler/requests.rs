@@ -31,7 +31,7 @@ pub async fn take(
     tenant: &Tenant,
     ticket: Option<Ticket>,
     frame: Frame<'_>,
-) -> Result<Box<Samples>, Refusal> {
+) -> Result<Samples, Refusal> {
     let request: TakeSamples = frame.decode().map_err(bad_request)?;
     // A reload of the policy ends the sampling that it no longer allows.
     permitted(tenant.guest.as_ref()).inspect_err(|_| *reader = None)?;
@@ -41,7 +41,7 @@ pub async fn take(
         let cause = "the session does not sample, or has no counters open";
         return Err(Refusal::new(RefusalKind::BadRequest, cause));
     };
-    let page = Box::new(reader.take(request, vcpu, clock));
+    let page = reader.take(request, vcpu, clock);
     drop(vm);
     let count = u32::try_from(page.samples.len()).unwrap_or(u32::MAX);
     tenant.pace(count / SAMPLES_PER_REQUEST).await;
