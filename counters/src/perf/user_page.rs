@@ -87,6 +87,11 @@ impl UserPage {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn read_register(index: u32) -> Option<u64> {
+    /// Intel's top-down metrics: that register holds fractions, which only the kernel makes counts of.
+    const METRICS: u32 = 1 << 29;
+    if index & METRICS != 0 {
+        return None;
+    }
     let (low, high): (u32, u32);
     // SAFETY: the kernel publishes an index only while it lets this process use `rdpmc`.
     unsafe {

@@ -71,7 +71,8 @@ impl Tracepoints {
                 .copied()
                 .map(u32::from_ne_bytes)
         };
-        let reason = [field(self.reason[0])?, field(self.reason[1])?];
+        // VMX keeps flags above the reason, such as that for a bus lock.
+        let reason = [field(self.reason[0])?, field(self.reason[1])? & 0xffff];
         EXIT.2.contains(&reason).then(|| {
             record
                 .get(self.address..)?
@@ -80,4 +81,22 @@ impl Tracepoints {
                 .map(u64::from_ne_bytes)
         })?
     }
+}
+
+#[test]
+fn a_mark_is_known_by_its_reason_whatever_the_flags() {
+    let (address, [kind, reason], marks) = EXIT;
+    let exit = format!(
+        "ID: 9\n\tfield:u32 {reason};\toffset:8;\n\tfield:u32 {kind};\toffset:12;\n\tfield:u64 {address};\toffset:16;\n"
+    );
+    let tracepoints = Tracepoints::parse("name: kvm_entry\nID: 8\n", &exit).unwrap();
+    let address_of = |reason: u32| {
+        let fields = [0, 0, reason, marks[0][0], 0x4000, 0];
+        tracepoints.mark_address(&fields.map(u32::to_le_bytes).concat())
+    };
+    let reason = marks[0][1];
+    assert_eq!((tracepoints.entry, tracepoints.exit), (8, 9));
+    assert_eq!(address_of(reason), Some(0x4000));
+    assert_eq!(address_of(reason | 1 << 26), Some(0x4000));
+    assert_eq!(address_of(reason + 1), None);
 }
