@@ -71,7 +71,8 @@ impl Doubt {
     pub fn around(self, value: i64) -> Quality {
         Quality {
             bounds: self.below.map(|below| Bounds {
-                low: value.saturating_sub(below),
+                // No count is negative, unless it is the change of a level.
+                low: value.saturating_sub(below).max(value.min(0)),
                 high: self.above.map(|above| value.saturating_add(above)),
             }),
             share: self.share,

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use perf_event::data::endian::Native;
-use perf_event::data::parse::{ParseConfig, Parser};
+use perf_event::data::parse::{ParseConfig, ParseError, Parser};
 use perf_event::data::{self, Record as Parsed};
 use perf_event_open_sys::bindings as sys;
 
@@ -125,7 +125,11 @@ impl Decoder {
 
     /// Decodes one whole record, its header included.
     pub fn decode(&self, bytes: &[u8]) -> Result<Record> {
-        let malformed = |error| Error::new(ErrorKind::Invalid, format!("{error}"));
+        let malformed = |error: ParseError| {
+            // The parser puts no space between its kind of error and the cause.
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            Error::new(ErrorKind::Invalid, cause.to_string())
+        };
         let (mut body, meta) = Parser::new(bytes, self.config.clone())
             .parse_metadata()
             .map_err(malformed)?;

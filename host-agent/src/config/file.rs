@@ -60,7 +60,9 @@ fn deserialize<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ConfigError> 
     let document = toml::Deserializer::parse(text)
         .map_err(|error| mistake(text, error.span(), None, error.message()))?;
     serde_path_to_error::deserialize(document).map_err(|error| {
-        let key = error.path().to_string();
+        let mut key = error.path().to_string();
+        // A value that keeps its place in the file is wrapped in a field with a made-up name.
+        key.truncate(key.find(".$__").unwrap_or(key.len()));
         mistake(
             text,
             error.inner().span(),

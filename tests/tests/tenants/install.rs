@@ -52,7 +52,7 @@ fn an_installation_can_be_moved_and_builds_the_examples_in_every_way() -> Result
 
 #[test]
 #[ignore = "slow: run by make test-slow"]
-fn a_home_installation_has_man_pages_and_completes_in_zsh_and_fish() -> Result<()> {
+fn a_home_installation_has_man_pages_and_completes_in_each_shell() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let install = r#"make -C "$CHECKOUT" install PREFIX="$PWD/.local""#;
     stdout(&mut shell(&folder, install)?)?;
@@ -72,6 +72,12 @@ fn a_home_installation_has_man_pages_and_completes_in_zsh_and_fish() -> Result<(
             word,
         );
     }
+    assert!(!output("fish -c 'complete -C \"vpapi \"'")?.contains("manuals"));
+    let bash = r#"source ~/.local/share/bash-completion/completions/vpapi-agent
+                  COMP_WORDS=(vpapi-agent check --con) COMP_CWORD=2
+                  $(complete -p vpapi-agent | grep -o '_vpapi[^ ]*') vpapi-agent --con check
+                  echo "${COMPREPLY[@]}""#;
+    assert_says(&output(bash)?, "--config");
     Ok(())
 }
 
