@@ -39,6 +39,14 @@ fn every_way_of_overflowing_reaches_its_handler() -> Result<()> {
 }
 
 #[test]
+fn a_handler_may_ask_what_the_call_that_it_interrupted_is_asking() -> Result<()> {
+    let program = Program::new("reentry").build(Target::Native)?;
+    let output = stdout(native("timeout")?.args(["-s9", "60"]).arg(program))?;
+    assert_eq!(output, "200 calls\n");
+    Ok(())
+}
+
+#[test]
 fn samples_reach_both_the_handler_and_the_file() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut command = sampled("1000000000 callers perf::TASK-CLOCK 250000 perf.data")?;
