@@ -13,6 +13,7 @@ use vpapi_counters::{host::SchedFile, machine::Machine};
 use vpapi_snapshot::printable;
 
 use crate::{
+    broker::Tracepoints,
     config::{Config, Listen},
     discovery::{Registry, survey},
     energy::Ledger,
@@ -65,7 +66,8 @@ pub fn findings(config: &Config) -> Vec<Finding> {
             .map(drop)
             .map_err(|error| format!("{path}: {error}"))
     };
-    let tracepoints = readable("/sys/kernel/tracing/events/kvm/kvm_exit");
+    let tracepoints = Tracepoints::find()
+        .map_err(|error| format!("KVM's tracepoints cannot be read in tracefs: {error}"));
     let schedstat = SchedFile::open("/proc/thread-self".as_ref());
     let mut all = vec![
         sockets(config),
@@ -92,7 +94,7 @@ pub fn findings(config: &Config) -> Vec<Finding> {
         hardware(),
         finding(
             "timeline",
-            tracepoints.map(|()| "KVM's tracepoints can be read"),
+            tracepoints.map(|_| "KVM's tracepoints can be read"),
             "The broker counts only with them: load KVM, mount tracefs, and grant CAP_DAC_READ_SEARCH.",
         ),
         finding(

@@ -13,6 +13,7 @@ mod heap;
 pub mod monitor;
 mod paths;
 pub mod pmu;
+mod readiness;
 pub mod report;
 pub mod selftest;
 pub mod serve;

@@ -1,6 +1,6 @@
 //! One blocking connection to the agent. Only `call_explained` and `located` allocate.
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use vpapi_protocol::{
     encode,
 };
 
+use super::inbox::Inbox;
 use crate::sys::{fork::Generation, guarded::Guarded};
 use crate::{Config, Error, ErrorKind, Result};
 
@@ -20,9 +21,18 @@ static QUIET_UNTIL: AtomicU64 = AtomicU64::new(0);
 
 const SILENT: &str = "the broker did not answer in time";
 
+/// The vsock port that a link comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Port {
+    Any,
+    /// One that takes `CAP_NET_BIND_SERVICE`. The agent lets such a caller count the guest's kernel.
+    Privileged,
+}
+
 pub(crate) struct Link {
     /// `None` once the stream is out of step or gone.
     socket: Option<Guarded<Socket>>,
+    inbox: Inbox,
     generation: Generation,
     timeout: Duration,
     epoch: u64,
@@ -64,6 +74,11 @@ fn error_kind(kind: RefusalKind) -> ErrorKind {
 impl Link {
     /// Connects to the configured broker and shakes hands.
     pub fn dial() -> Result<Self> {
+        Self::dial_from(Port::Any)
+    }
+
+    /// Like [`Link::dial`].
+    pub fn dial_from(port: Port) -> Result<Self> {
         let config = Config::get()?;
         let Some(broker) = &config.broker else {
             return Err(Error::new(
@@ -75,9 +90,11 @@ impl Link {
             return Err(broken(SILENT));
         }
         let timeout = config.timeout;
-        let socket = connect(&broker.address, timeout).map_err(|error| failure(&error, timeout))?;
+        let socket =
+            connect(&broker.address, port, timeout).map_err(|error| failure(&error, timeout))?;
         let mut link = Self {
             socket: Some(Guarded::file(socket)),
+            inbox: Inbox::new(matches!(broker.address, Address::Vsock { .. })),
             generation: Generation::now(),
             timeout,
             epoch: 0,
@@ -115,7 +132,7 @@ impl Link {
             self.socket = None;
         }
         let mut rest = &buffer[..length];
-        self.persist(|socket| {
+        self.persist(|socket, _, _| {
             rest = &rest[socket.send_with_flags(rest, libc::MSG_NOSIGNAL)?..];
             Ok(rest.is_empty())
         })
@@ -144,11 +161,13 @@ impl Link {
     ) -> Result<M> {
         self.send(request, buffer)?;
         let mut filled = 0;
-        self.persist(|mut socket| match socket.read(&mut buffer[filled..])? {
-            0 if filled < buffer.len() => Err(io::ErrorKind::ConnectionReset.into()),
-            read => {
-                filled += read;
-                Ok(read == 0 || !matches!(Frame::parse(&buffer[..filled]), Ok(None)))
+        self.persist(|socket, inbox, left| {
+            match inbox.read(socket, &mut buffer[filled..], left)? {
+                0 if filled < buffer.len() => Err(io::ErrorKind::ConnectionReset.into()),
+                read => {
+                    filled += read;
+                    Ok(read == 0 || !matches!(Frame::parse(&buffer[..filled]), Ok(None)))
+                }
             }
         })?;
         let frame = Frame::parse(&buffer[..filled])
@@ -181,22 +200,25 @@ impl Link {
         })
     }
 
-    /// Repeats `step` until it says that it is done, for no longer than the timeout.
-    fn persist(&mut self, mut step: impl FnMut(&Socket) -> io::Result<bool>) -> Result<()> {
+    /// Repeats `step`, which is told the time that is left, until it is done or the timeout is up.
+    fn persist(
+        &mut self,
+        mut step: impl FnMut(&Socket, &mut Inbox, Duration) -> io::Result<bool>,
+    ) -> Result<()> {
         let socket = self
             .socket
             .as_ref()
             .ok_or(broken("the connection to the broker was lost"))?;
         let started = clock::monotonic();
-        let mut shortened = false;
+        let (mut left, mut shortened) = (self.timeout, false);
         let outcome = loop {
-            match step(socket) {
+            match step(socket, &mut self.inbox, left) {
                 Ok(true) if shortened => break set_timeouts(socket, self.timeout),
                 Ok(true) => break Ok(()),
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => break Err(error),
                 _ => {}
             }
-            let left = self
+            left = self
                 .timeout
                 .saturating_sub(Duration::from_nanos(clock::monotonic() - started));
             shortened = true;
@@ -216,15 +238,29 @@ fn set_timeouts(socket: &Socket, timeout: Duration) -> io::Result<()> {
     socket.set_write_timeout(Some(timeout))
 }
 
-fn connect(address: &Address, timeout: Duration) -> io::Result<Socket> {
+fn connect(address: &Address, port: Port, timeout: Duration) -> io::Result<Socket> {
     let address = match address {
         Address::Vsock { cid, port } => SockAddr::vsock(*cid, *port),
         Address::Unix(path) => SockAddr::unix(path)?,
     };
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    if port == Port::Privileged {
+        bind_privileged(&socket)?;
+    }
     socket.connect_timeout(&address, timeout)?;
     set_timeouts(&socket, timeout)?;
     Ok(socket)
+}
+
+/// Services listen on the lower half of the privileged ports, so this takes one of the upper.
+fn bind_privileged(socket: &Socket) -> io::Result<()> {
+    const PORTS: u32 = 512;
+    // The host may still know a port that was closed a moment ago.
+    let first = u32::try_from(clock::raw() / 1000 % u64::from(PORTS)).unwrap_or(0);
+    (first..first + PORTS)
+        .map(|port| socket.bind(&SockAddr::vsock(libc::VMADDR_CID_ANY, PORTS + port % PORTS)))
+        .find(|bound| !matches!(bound, Err(error) if error.kind() == io::ErrorKind::AddrInUse))
+        .unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
 }
 
 fn failure(error: &io::Error, timeout: Duration) -> Error {

@@ -7,6 +7,7 @@ mod books;
 mod collector;
 mod feed;
 mod follower;
+mod inbox;
 mod laps;
 mod link;
 mod meter;
@@ -24,6 +25,7 @@ use vpapi_protocol::{
 pub(crate) use self::feed::Feed;
 pub(crate) use self::follower::Spare;
 pub(crate) use self::link::Link;
+use self::link::Port;
 use self::meter::BrokerMeter;
 use self::session::Session;
 pub use self::timer::LapTimer;
@@ -106,6 +108,18 @@ pub(crate) fn native_events() -> Result<Vec<NativeInfo>> {
     Ok(events)
 }
 
+/// Asks again from a privileged port, if the policy says no and this process may bind one.
+fn check(request: &Check) -> Result<(Layout, Port)> {
+    match ask(request) {
+        Err(refusal) if refusal.kind() == ErrorKind::Forbidden => {
+            let mut link = Link::dial_from(Port::Privileged).or(Err(refusal))?;
+            let layout = link.call_explained(request, &mut vec![0; MAX_FRAME]);
+            Ok((layout.map_err(link::located)?, Port::Privileged))
+        }
+        layout => Ok((layout?, Port::Any)),
+    }
+}
+
 /// A meter for `names`, if the agent can count them together.
 pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
     let selection = Selection {
@@ -114,7 +128,7 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
         kernel: options.domain.kernel,
         multiplex: options.multiplex,
     };
-    let layout = ask(&Check(selection.clone()))?;
+    let (layout, port) = check(&Check(selection.clone()))?;
     let sound = |formula: &Vec<(i64, u16)>| {
         !formula.is_empty()
             && formula
@@ -127,11 +141,9 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
             "the broker's formulas do not match the events",
         ));
     }
-    let meter = Box::new(BrokerMeter::new(
-        Session::new(selection, &layout),
-        layout.counters.len(),
-        options,
-    )?);
+    let mut session = Session::new(selection, &layout);
+    session.port = port;
+    let meter = Box::new(BrokerMeter::new(session, layout.counters.len(), options)?);
     let widen = |formula: Vec<(i64, u16)>| {
         formula
             .into_iter()

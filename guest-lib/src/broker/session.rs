@@ -10,7 +10,7 @@ use vpapi_protocol::{
     ResolveLaps, Resolved, Selection, Span,
 };
 
-use super::Link;
+use super::link::{Link, Port};
 use crate::sys::{mark, thread};
 use crate::{Config, Error, ErrorKind, Result};
 
@@ -25,6 +25,7 @@ pub(super) struct Session {
     open: Open,
     fingerprint: u64,
     link: Option<Link>,
+    pub port: Port,
     buffer: Vec<u8>,
     /// The next request, as far as it is known.
     request: Resolve,
@@ -59,6 +60,7 @@ impl Session {
             },
             fingerprint: layout.fingerprint(),
             link: None,
+            port: Port::Any,
             buffer: vec![0; MAX_FRAME],
             request: Resolve::default(),
             aside: Resolve::default(),
@@ -104,7 +106,10 @@ impl Session {
     fn try_open(&mut self, explained: bool) -> Result<()> {
         self.request.marks.clear();
         self.request.spans.clear();
-        let mut link = self.link.take().map_or_else(Link::dial, Ok)?;
+        let mut link = self
+            .link
+            .take()
+            .map_or_else(|| Link::dial_from(self.port), Ok)?;
         let head = link.call_as::<OpenedHead>(&self.open, &mut self.buffer, explained);
         self.received = clock::raw();
         self.link = link.is_usable().then_some(link);

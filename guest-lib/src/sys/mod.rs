@@ -5,4 +5,5 @@ pub mod fork;
 pub mod guarded;
 pub mod lock;
 pub mod mark;
+pub mod socket;
 pub mod thread;

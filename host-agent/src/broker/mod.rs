@@ -15,7 +15,6 @@ pub mod hostile;
 mod lane;
 mod limits;
 mod probe;
-mod readiness;
 mod sampler;
 mod selection;
 mod session;
@@ -40,8 +39,10 @@ use vpapi_protocol::{Hello, Refusal, RefusalKind};
 
 pub use self::guest::{CounterBudget, Guest};
 pub use self::limits::CONNECTIONS_PER_VM;
+pub(crate) use self::probe::{Drained, Listener, Probe};
 use self::session::{Session, bad_request};
 use self::tenant::{Tenant, Totals};
+pub(crate) use self::tracepoints::Tracepoints;
 use self::wire::{Output, Wire};
 
 /// Who is at the other end of a connection, by the transport's word alone.

@@ -53,8 +53,7 @@ pub fn plan(selection: &Selection, guest: &dyn Guest, privileged: bool) -> Resul
             // A clock runs in every mode, and shows nothing of the guest's kernel.
             *domain = Domain::ALL;
         } else if domain.kernel && !privileged && !guest.allows_kernel_domain() {
-            let cause =
-                "counting in the guest's kernel needs kernel_domain = true in the host's policy";
+            let cause = "counting in the guest's kernel needs root over vsock, or kernel_domain = true in the host's policy";
             return Err(Refusal::new(RefusalKind::Forbidden, cause));
         }
     }

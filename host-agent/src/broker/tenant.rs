@@ -9,14 +9,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::event::epoll;
+use tokio::io::Interest;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, sleep_until};
 use vpapi_counters::clock;
 
+use super::Guest;
 use super::limits::{LONG_REQUEST, REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND};
 use super::vm::Vm;
-use super::{Guest, readiness};
-use crate::heap;
+use crate::{heap, readiness};
 
 /// How often counters that nobody wants are closed, and vCPUs looked for, while any are open.
 const TENDING: Duration = Duration::from_secs(1);
@@ -123,7 +124,8 @@ impl Tenant {
     }
 
     async fn tend(self: Arc<Self>) {
-        let rings = readiness::of(Arc::clone(&self.rings));
+        let rings = self.rings.try_clone();
+        let rings = (rings.and_then(|rings| readiness::of(rings, Interest::READABLE))).ok();
         let mut due = Instant::now() + TENDING;
         loop {
             let filled = async {

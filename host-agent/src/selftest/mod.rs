@@ -8,7 +8,6 @@ mod arch;
 mod guest;
 
 use std::{
-    fs,
     hint::black_box,
     io::Write,
     time::{Duration, Instant},
@@ -17,12 +16,12 @@ use std::{
 use anyhow::{Context, Result};
 use guest::TinyGuest;
 use kvm_ioctls::Kvm;
-use perf_event::{
-    Builder, ReadFormat, SampleFlag,
-    events::{Hardware, Software, Tracepoint},
-};
+use perf_event::{Builder, events::Hardware};
+use perf_event_open_sys::bindings as sys;
+use vpapi_counters::catalog::{Domain, Encoding};
 use vpapi_counters::machine::Machine;
 
+use crate::broker::{Drained, Listener, Probe, Tracepoints};
 use crate::pmu;
 
 const TURNS: u32 = 5_000_000;
@@ -124,45 +123,39 @@ fn count(guest: &mut TinyGuest) -> Result<u64> {
 /// The time of one exit, without and with a timeline of one counter.
 fn exit_costs(kvm: &Kvm, has_pmu: bool) -> Result<(Duration, Duration)> {
     let mut guest = TinyGuest::new(kvm, 1)?;
-    let mut best_time = || {
+    let mut best_time = |between: &mut dyn FnMut()| {
         let mut best = Duration::MAX;
         for _ in 0..3 {
             let began = Instant::now();
             (0..EXITS).try_for_each(|_| guest.run())?;
             best = best.min(began.elapsed() / EXITS);
+            between();
         }
         anyhow::Ok(best)
     };
-    let plain = best_time()?;
+    let plain = best_time(&mut || ())?;
 
-    const ID: &str = "/sys/kernel/tracing/events/kvm/kvm_exit/id";
-    let id = fs::read_to_string(ID).context(ID)?.trim().parse()?;
-    let mut leader = Builder::new(Tracepoint::with_id(id))
-        .exclude_kernel(false)
-        .sample_period(1)
-        .sample(SampleFlag::TIME | SampleFlag::READ | SampleFlag::RAW)
-        .read_format(
-            ReadFormat::GROUP | ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING,
-        )
-        .build()
-        .context("cannot sample kvm_exit")?;
-    let mut member = if has_pmu {
-        guest_instructions()
-    } else {
-        Builder::new(Software::TASK_CLOCK)
+    let tracepoints = Tracepoints::find().context("cannot read KVM's tracepoints in tracefs")?;
+    let vcpu = rustix::thread::gettid().as_raw_pid();
+    let mut probe = Probe::open(vcpu, tracepoints).context("cannot sample kvm_exit")?;
+    let (kind, event) = match has_pmu {
+        true => (sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_INSTRUCTIONS),
+        false => (sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_TASK_CLOCK),
     };
-    let _member = member.enabled(true).build_with_group(&mut leader)?;
-    let mut ring = leader.sampled(512 << 10).context("cannot map the ring")?;
-    ring.enable_group()?;
-    let sampled = best_time()?;
-    let mut samples = 0;
-    while ring.next_record().is_some() {
-        samples += 1;
-    }
-    anyhow::ensure!(
-        samples >= 3 * EXITS,
-        "only {samples} of {} exits were sampled",
-        3 * EXITS
-    );
+    (probe.add(0, Encoding::new(kind, event.into()), Domain::ALL, false))
+        .context("cannot sample kvm_entry")?;
+    let sampled = best_time(&mut || probe.drain(&mut NoMarks, &mut Drained::default()))?;
+    let (runs, exits) = (probe.timeline.runs().len(), 3 * EXITS as usize);
+    anyhow::ensure!(runs >= exits, "only {runs} of {exits} exits were sampled");
     Ok((plain, sampled))
+}
+
+struct NoMarks;
+
+impl Listener for NoMarks {
+    fn mark(&mut self, _: i32, _: u64, _: u64) {}
+
+    fn pins(&self) -> Vec<u64> {
+        Vec::new()
+    }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     io,
+    os::fd::AsFd,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -11,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_vsock::{VsockAddr, VsockListener};
 use vpapi_protocol::Address;
 
-use super::{BACKLOG, back_off, callers::Peer, socket_file::SocketFile};
+use super::{BACKLOG, back_off, callers::Peer, quiet::Quiet, socket_file::SocketFile};
 use crate::{agent::Agent, broker::Caller, heap, vm::Served};
 
 /// In a guest, a lower source port takes `CAP_NET_BIND_SERVICE`.
@@ -61,6 +62,7 @@ impl GuestListener {
                 let (stream, from) = listener.accept().await?;
                 let privileged = from.port() < FIRST_UNPRIVILEGED_PORT;
                 let peer = Peer::between(from.cid(), stream.local_addr()?.cid());
+                let stream = Quiet::new(stream.as_fd().try_clone_to_owned()?)?;
                 self.admit(agent, stream, peer, from.cid(), privileged);
             }
             Socket::Unix(file) => {

@@ -5,6 +5,7 @@ mod forwarded;
 mod guests;
 mod metrics;
 mod operator;
+mod quiet;
 mod socket_file;
 
 use std::{io, sync::Arc, time::Duration};

@@ -62,12 +62,22 @@ fn a_guest_gets_no_figure_of_another_and_no_forbidden_event() -> Result<()> {
         ("cpu_cycles", "policy"),
         ("PAPI_TOT_INS:k", "policy"),
     ] {
-        let causes = lab.vpmu.check(in_spy(Cmd::new("refusal").arg(event)))?;
+        let causes = lab
+            .vpmu
+            .check(in_spy(Cmd::new("refusal").arg(event).unprivileged()))?;
         assert!(
             causes.lines().all(|line| line.contains(cause)),
             "{event}: {causes}"
         );
     }
+
+    // The guest's root may count its kernel, and still no forbidden event.
+    let kernel = lab
+        .vpmu
+        .check(in_spy(Cmd::new("figures").args(["ls /", "PAPI_TOT_INS:k"])))?;
+    assert!(count(&kernel, "PAPI_TOT_INS:k")? > 1000);
+    let causes = lab.vpmu.check(in_spy(command("refusal PAPI_TOT_CYC")))?;
+    assert!(causes.contains("policy"), "{causes}");
     Ok(())
 }
 
@@ -128,12 +138,11 @@ fn a_rogue_guest_does_not_hurt_a_quiet_one() -> Result<()> {
         ("stall", CONNECTIONS),
         ("deaf", 8),
         ("sessions", 10 * CONNECTIONS),
+        ("resolve", 8),
     ] {
         let latency = beside(kind, connections)?;
         hurt.extend((latency > 2 * usual).then_some((kind, latency)));
     }
-    // SECURITY.md says that this one can delay others. Their readings must still be right.
-    beside("resolve", 8)?;
     let (after, kib_after) = at_rest()?;
     assert_eq!((after.descriptors, after.sessions), (before.descriptors, 0));
     assert!(kib_after < kib_before + 1024);
