@@ -60,6 +60,11 @@ fn spans_until(
         }
         return false;
     };
+    // A span that begins during the mark holds none of the measured code.
+    let mut each = |span: Span| match span.from {
+        Edge::Switch(time) if time >= mark.before => {}
+        _ => each(span),
+    };
     let taken = watch.take(mark.after, &mut each);
     // A switch during the mark is taken as it is, and then the mark is no edge.
     let to = if taken.latest >= mark.before {
