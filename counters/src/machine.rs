@@ -170,12 +170,18 @@ impl Machine {
 
     /// The CPUs that are `online`, `present` or `possible`.
     pub fn cpus(&self, which: &str) -> Vec<u32> {
-        let list = self.text(&format!("sys/devices/system/cpu/{which}"));
-        let ranges = list.split(',').filter_map(|range| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
-        });
-        ranges.flatten().map(u32::from).collect()
+        let list = self.list(&format!("sys/devices/system/cpu/{which}"));
+        list.into_iter().map(u32::from).collect()
+    }
+
+    /// The numbers in a file such as `0-3,8`.
+    pub fn list(&self, path: &str) -> Vec<u16> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.parse().ok()?..=last.parse().ok()?)
+        };
+        let text = self.text(path);
+        text.split(',').filter_map(range).flatten().collect()
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use vpapi_counters::machine::Machine;
 use vpapi_protocol::Address;
 
+use crate::sys::descriptors;
 use crate::{Error, ErrorKind, Result, Source};
 
 const FILE: &str = "/etc/vpapi/guest.toml";
@@ -49,6 +50,9 @@ impl Config {
     /// This process's settings, read at the first call.
     pub fn get() -> Result<&'static Self> {
         static CONFIG: OnceLock<Result<Config>> = OnceLock::new();
+        if CONFIG.get().is_none() {
+            descriptors::to_spare()?;
+        }
         let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
         let load = || Self::load(&Machine::this(), variable);
         CONFIG.get_or_init(load).as_ref().map_err(Error::clone)

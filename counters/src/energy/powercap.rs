@@ -28,9 +28,14 @@ impl Zone {
         self.subzone.is_none() && self.name.starts_with("package-")
     }
 
-    /// Opens its count of microjoules. Only root may, unless the mode was changed.
+    /// The file with its count of microjoules. Only root may read it, unless the mode was changed.
+    pub fn path(&self) -> PathBuf {
+        self.folder.join("energy_uj")
+    }
+
+    /// Opens that file.
     pub fn open(&self) -> io::Result<ValueFile> {
-        ValueFile::open(&self.folder.join("energy_uj"))
+        ValueFile::open(&self.path())
     }
 }
 

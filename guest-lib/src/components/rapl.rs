@@ -3,7 +3,7 @@
 //! A guest has no such counters. There, the first package stands for the VM's share.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use vpapi_counters::energy::{Odometer, Zone, zones};
@@ -124,7 +124,7 @@ impl Component for Energy {
         };
         let mut events: Vec<ComponentEvent> = Vec::new();
         for (name, zone) in self.zones() {
-            Counter::open(&root(), &zone)?;
+            Counter::open(&zone)?;
             let new = event(&name, format!("Energy of the zone {}", zone.name));
             if events.iter().all(|known| known.name != new.name) {
                 events.push(new);
@@ -157,7 +157,7 @@ impl Component for Energy {
                 .iter()
                 .filter(|(name, _)| name.eq_ignore_ascii_case(event));
             let own: Vec<_> = own
-                .map(|(_, zone)| Counter::open(&root(), zone))
+                .map(|(_, zone)| Counter::open(zone))
                 .collect::<Result<_>>()?;
             if own.is_empty() {
                 Err(self.unknown(event))
@@ -181,13 +181,9 @@ struct Counter {
 }
 
 impl Counter {
-    fn open(root: &Path, zone: &Zone) -> Result<Self> {
-        let subzone = zone
-            .subzone
-            .map_or(String::new(), |part| format!(":{part}"));
-        let folder = format!("sys/class/powercap/intel-rapl:{}{subzone}", zone.number);
-        let opened = Lines::open(&root.join(folder).join("energy_uj"))
-            .and_then(|mut file| Ok((microjoules(&mut file)?, file)));
+    fn open(zone: &Zone) -> Result<Self> {
+        let opened =
+            Lines::open(&zone.path()).and_then(|mut file| Ok((microjoules(&mut file)?, file)));
         let (first, file) = opened.map_err(|error| match error.kind() {
             ErrorKind::Forbidden => Error::new(
                 ErrorKind::Forbidden,
@@ -298,7 +294,7 @@ mod tests {
             "sys/class/powercap/intel-rapl:0:1/max_energy_range_uj",
             "3000000000\n",
         );
-        let counter = Counter::open(root.path(), &zones(root.path())[0]).unwrap();
+        let counter = Counter::open(&zones(root.path())[0]).unwrap();
         let gauge = Zones {
             counters: vec![vec![counter]],
             read_at: Instant::now() - idle,

@@ -8,8 +8,6 @@ mod usage;
 
 use std::sync::OnceLock;
 
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 use vpapi_counters::{catalog::Plan, machine::Machine};
 
 use self::counters::Counters;
@@ -18,6 +16,7 @@ pub use self::direct::Direct;
 pub(crate) use self::groups::release_thread;
 use self::usage::UsageMeter;
 use crate::meter::Meter;
+use crate::sys::descriptors;
 use crate::{Error, ErrorKind, Options, Result, Source};
 
 /// Whether this is a guest. While the machine cannot be read, it is taken for one.
@@ -26,18 +25,9 @@ pub(crate) fn is_virtual() -> bool {
     match VIRTUAL.get() {
         Some(&known) => known,
         None => {
-            spare_descriptors().is_err() || *VIRTUAL.get_or_init(|| Machine::this().is_virtual())
+            descriptors::to_spare().is_err()
+                || *VIRTUAL.get_or_init(|| Machine::this().is_virtual())
         }
-    }
-}
-
-/// Fails unless a folder and a file in it can be opened. What is read about the machine is
-/// kept, and a file that could not be opened would pass for one that is missing.
-pub(crate) fn spare_descriptors() -> Result<()> {
-    let open = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    match open().and_then(|_held| open()) {
-        Err(error @ (Errno::MFILE | Errno::NFILE)) => Err(Error::system("open a file", error)),
-        _ => Ok(()),
     }
 }
 

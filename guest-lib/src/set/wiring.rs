@@ -8,6 +8,7 @@ use vpapi_protocol::limits::{MAX_EVENTS, MAX_NAME};
 use super::Laps;
 use super::formula::Formula;
 use crate::meter::{Meter, Then};
+use crate::sys::descriptors;
 use crate::{
     Component, Config, Error, ErrorKind, EventInfo, Options, Reading, Result, Source, broker,
     components, local,
@@ -70,7 +71,7 @@ impl Wiring {
             return Err(Error::new(ErrorKind::Limit, cause));
         }
         if !names.is_empty() {
-            local::spare_descriptors()?;
+            descriptors::to_spare()?;
         }
         let options = &Options {
             source: options.source.or(Config::get()?.source),

@@ -1,6 +1,7 @@
 //! The few things that need `unsafe`: forks, threads, descriptors and marks.
 #![allow(unsafe_code)]
 
+pub mod descriptors;
 pub mod fork;
 pub mod guarded;
 pub mod lock;

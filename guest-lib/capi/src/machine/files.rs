@@ -18,17 +18,8 @@ impl Root {
         self.text(path).parse().ok()
     }
 
-    /// The numbers in a file such as `0-3,8`.
     pub fn list(&self, path: &str) -> Vec<u16> {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            Some(first.parse().ok()?..=last.parse().ok()?)
-        };
-        self.text(path)
-            .split(',')
-            .filter_map(range)
-            .flatten()
-            .collect()
+        self.0.list(path)
     }
 }
 
