@@ -64,7 +64,7 @@ fn a_home_installation_has_man_pages_and_completes_in_each_shell() -> Result<()>
     let zsh = r#"timeout 60 zsh "$CHECKOUT/tests/programs/complete.zsh" ~/.local/share/zsh/site-functions"#;
     for (typed, word) in [
         ("vpapi stat --rep", "--repeats"),
-        ("vpapi-agent sel", "selftest"),
+        ("vpapi-agent --vers", "--version"),
     ] {
         assert_says(&output(&format!("{zsh} '{typed}'"))?, word);
         assert_says(
