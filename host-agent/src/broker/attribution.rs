@@ -16,6 +16,8 @@ use super::timeline::{CAPACITY, Run, Timeline};
 const INTERRUPT_TO_SWITCH_NS: u64 = 30_000;
 /// Likewise for a switch this close to an exit: guests ring a bell at each switch if they can.
 const SWITCH_TO_EXIT_NS: u64 = 5_000;
+/// The most of the clocks' error by which those two distances grow.
+const CLOCK_SLACK_NS: u64 = 250_000;
 /// How much better the thread's own recent rate predicts its part of a run than the others'.
 const OWN_RATE_TRUST: f64 = 10.0;
 /// The stretch of the past that the thread's own rate is taken from.
@@ -222,15 +224,15 @@ pub fn snap_switch(timeline: &Timeline, switch: Moment, by_interrupt: bool) -> M
         return switch;
     };
     let (since_entry, until_exit) = (switch.at - run.start, run.end - switch.at);
-    let at = if until_exit <= SWITCH_TO_EXIT_NS.min(since_entry) {
+    let after_entry = match by_interrupt {
+        true => INTERRUPT_TO_SWITCH_NS,
+        false => SWITCH_TO_EXIT_NS,
+    };
+    // Clocks that only round trips align can be off by more than either distance.
+    let slack = ((switch.high - switch.low) / 2).min(CLOCK_SLACK_NS);
+    let at = if until_exit <= (SWITCH_TO_EXIT_NS + slack).min(since_entry) {
         run.end
-    } else if since_entry
-        <= if by_interrupt {
-            INTERRUPT_TO_SWITCH_NS
-        } else {
-            SWITCH_TO_EXIT_NS
-        }
-    {
+    } else if since_entry <= after_entry + slack {
         run.start
     } else {
         switch.at
@@ -251,4 +253,20 @@ pub fn nearest_exit(timeline: &Timeline, within: RangeInclusive<u64>, time: u64)
         .filter_map(|index| Some(timeline.runs().get(index?)?.end))
         .filter(|exit| within.contains(exit))
         .min_by_key(|exit| exit.abs_diff(time))
+}
+
+#[test]
+fn a_switch_finds_its_exit_as_far_off_as_the_clocks_may_be() {
+    let mut timeline = Timeline::new(0);
+    timeline.enter(1_000_000);
+    timeline.exit(5_000_000);
+    let snapped = |at: u64, error: u64| {
+        let (low, high) = (at - error, at + error);
+        snap_switch(&timeline, Moment { low, at, high }, true).at
+    };
+    assert_eq!(snapped(1_080_000, 1_000), 1_080_000);
+    assert_eq!(snapped(1_080_000, 70_000), 1_000_000);
+    assert_eq!(snapped(4_950_000, 1_000), 4_950_000);
+    assert_eq!(snapped(4_950_000, 70_000), 5_000_000);
+    assert_eq!(snapped(2_000_000, 2_000_000), 2_000_000);
 }
