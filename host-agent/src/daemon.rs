@@ -21,6 +21,7 @@ use crate::{
     agent::Agent,
     config::{self, Config, Listen},
     energy::Ledger,
+    heap,
     serve::{GuestListener, MetricsListener, OperatorListener},
 };
 
@@ -70,11 +71,14 @@ impl Settings {
 pub fn run(settings: &Settings) -> Result<()> {
     let config = settings.load()?;
     raise_limits();
+    heap::share_between_threads();
     // Each socket is given its own mode, and the agent creates nothing else.
     rustix::process::umask(rustix::fs::Mode::empty());
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(cpus.clamp(2, 4))
+        .worker_threads(cpus.min(4))
+        // One VM's queue of requests must not keep another's from being noticed.
+        .event_interval(4)
         .max_blocking_threads(8)
         .enable_all()
         .build()?;

@@ -9,6 +9,16 @@ use std::{
 
 const DELAY: Duration = Duration::from_secs(2);
 
+/// Has all threads share one heap. glibc cannot be made to trim the ends of further ones, and
+/// lets each keep twice its largest block. It must come before the first thread.
+pub fn share_between_threads() {
+    // SAFETY: it takes no pointer, and sets a limit under the allocator's lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Shrinks the heap after a delay, once for all calls until then. It needs a runtime.
 pub fn shrink_soon() {
     static DUE: AtomicBool = AtomicBool::new(false);
@@ -16,7 +26,7 @@ pub fn shrink_soon() {
         tokio::spawn(async {
             tokio::time::sleep(DELAY).await;
             DUE.store(false, Relaxed);
-            // SAFETY: it takes no pointer, and locks each arena that it looks at.
+            // SAFETY: it takes no pointer, and locks the heap.
             #[cfg(target_env = "gnu")]
             tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) });
         });

@@ -1,5 +1,7 @@
 //! Cuts a long computation into slices, between which the thread serves other VMs.
 
+use std::task::{Context, Poll, Waker};
+
 /// Steps in a slice. A step is about the work on one run of a timeline.
 const SLICE: usize = 512;
 /// The steps that it takes to place a guest's time on the host's clock.
@@ -24,10 +26,8 @@ impl Effort {
     }
 }
 
-/// Runs a computation to its end without a runtime, and gives the number of its slices too.
-#[cfg(any(test, feature = "fuzzing"))]
+/// Runs a computation to its end without a pause, and gives the number of its slices too.
 pub fn finish<T>(computation: impl Future<Output = T>) -> (T, usize) {
-    use std::task::{Context, Poll, Waker};
     let (mut computation, mut slices) = (std::pin::pin!(computation), 0);
     loop {
         slices += 1;

@@ -28,7 +28,7 @@ pub const REQUEST_BURST: u32 = 50_000;
 pub const SLOW_REQUEST: u32 = 20;
 /// A request that keeps a thread busy for longer than this counts as twice the time that it took.
 pub const LONG_REQUEST: Duration = Duration::from_micros(200);
-/// The wait before a request that was sent before the answer to the previous one.
+/// The time between a VM's requests that were sent before the answer to the previous one.
 pub const OUT_OF_TURN: Duration = Duration::from_millis(1);
 /// Timeline records of one VM that the agent reads in a second, between requests.
 pub const SAMPLES_PER_SECOND: u64 = 2_000_000;

@@ -34,7 +34,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use vpapi_protocol::{Hello, Refusal, RefusalKind};
 
 pub use self::guest::{CounterBudget, Guest};
@@ -184,7 +184,7 @@ impl Broker {
             let is_out_of_turn = !output.is_empty() && wire.is_ahead();
             wire.send(output).await?;
             if is_out_of_turn {
-                sleep(limits::OUT_OF_TURN).await;
+                tenant.sideline().await;
             }
             match wire.receive().await? {
                 _ if tenant.forgotten.load(Relaxed) => return Ok(()),

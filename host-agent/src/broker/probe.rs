@@ -12,6 +12,7 @@ use vpapi_counters::catalog::{Domain, Encoding};
 use vpapi_counters::clock;
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead, MAX_GROUP};
 
+use super::effort::finish;
 use super::lane::Vcpu;
 use super::timeline::Timeline;
 use super::tracepoints::Tracepoints;
@@ -235,8 +236,8 @@ impl Probe {
                 _ => {}
             }
             drained.samples += 1;
-            if self.timeline.is_full() {
-                self.timeline.compact(&listener.pins());
+            if self.timeline.room() == 0 {
+                finish(self.timeline.compact(&listener.pins()));
             }
         }
         most

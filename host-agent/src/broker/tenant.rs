@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use vpapi_counters::clock;
 
 use super::Guest;
-use super::limits::{LONG_REQUEST, REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND};
+use super::limits::{
+    LONG_REQUEST, OUT_OF_TURN, REQUEST_BURST, REQUESTS_PER_SECOND, SAMPLES_PER_SECOND,
+};
 use super::vm::Vm;
 use crate::{heap, readiness};
 
@@ -39,6 +41,8 @@ pub struct Tenant {
     pub forgotten: AtomicBool,
     /// Held while a request is answered, so that a VM occupies one thread at most.
     turn: tokio::sync::Mutex<()>,
+    /// Held while a request that came out of turn waits.
+    sidelined: tokio::sync::Mutex<()>,
     /// When the VM's requests so far will have been paid for.
     paid_until: Mutex<Instant>,
     rings: Arc<OwnedFd>,
@@ -56,6 +60,7 @@ impl Tenant {
             counters_held: AtomicUsize::new(0),
             forgotten: false.into(),
             turn: tokio::sync::Mutex::default(),
+            sidelined: tokio::sync::Mutex::default(),
             paid_until: Mutex::new(Instant::now()),
             rings,
             tended: false.into(),
@@ -71,6 +76,12 @@ impl Tenant {
         if let Some(wait) = (paid_until - now).checked_sub(each * REQUEST_BURST) {
             sleep(wait).await;
         }
+    }
+
+    /// Holds back a request that came before the previous answer, behind the VM's other such requests.
+    pub async fn sideline(&self) {
+        let _waiting = self.sidelined.lock().await;
+        sleep(OUT_OF_TURN).await;
     }
 
     fn charge(&self, now: Instant, cost: Duration) -> Instant {

@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::effort::Effort;
+
 /// Runs kept for each vCPU. The newer half is always in full detail.
 pub const CAPACITY: usize = 16_384;
 
@@ -137,28 +139,33 @@ impl Timeline {
         self.runs.last().map_or(self.since, |run| run.end)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.runs.len() >= CAPACITY
+    /// How many more runs it takes before it must be compacted.
+    pub fn room(&self) -> usize {
+        CAPACITY.saturating_sub(self.runs.len())
     }
 
     /// Merges the older half's runs in pairs. The exits at the sorted `pins` stay, if there is room.
-    pub fn compact(&mut self, pins: &[u64]) {
+    pub async fn compact(&mut self, pins: &[u64]) {
         let older = self.runs.len().saturating_sub(CAPACITY / 2);
         let pins = if pins.len() > CAPACITY / 8 { &[] } else { pins };
-        let (mut pins, runs) = (pins.iter().peekable(), &mut self.runs[..]);
-        let (mut kept, mut next) = (0, 0);
-        while next < older {
-            runs.swap(kept, next);
-            (kept, next) = (kept + 1, next + 1);
-            let (done, rest) = runs.split_at_mut(next);
-            let run = &mut done[kept - 1];
+        let (mut pins, mut effort) = (pins.iter().peekable(), Effort::default());
+        let mut gap = Gap {
+            runs: &mut self.runs,
+            start: 0,
+            end: 0,
+        };
+        while gap.end < older {
+            gap.runs.swap(gap.start, gap.end);
+            (gap.start, gap.end) = (gap.start + 1, gap.end + 1);
+            let (done, rest) = gap.runs.split_at_mut(gap.end);
+            let run = &mut done[gap.start - 1];
             while pins.next_if(|&&pin| pin < run.end).is_some() {}
-            if next < older && pins.peek() != Some(&&run.end) {
+            if gap.end < older && pins.peek() != Some(&&run.end) {
                 run.absorb(&rest[0]);
-                next += 1;
+                gap.end += 1;
             }
+            effort.spend(1).await;
         }
-        self.runs.drain(kept..older);
     }
 
     /// For how long the present will stay in full detail, at the recent rate of exits.
@@ -172,8 +179,22 @@ impl Timeline {
     }
 }
 
+/// Runs that others have absorbed. They go when this is dropped, also in mid-compaction.
+struct Gap<'a> {
+    runs: &'a mut Vec<Run>,
+    start: usize,
+    end: usize,
+}
+
+impl Drop for Gap<'_> {
+    fn drop(&mut self) {
+        self.runs.drain(self.start..self.end);
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use super::super::effort::finish;
     use super::*;
 
     #[test]
@@ -184,8 +205,9 @@ mod tests {
             timeline.enter(run * 10);
             timeline.exit(run * 10 + 7);
             timeline.run_entered_at(run * 10).unwrap().credit(1, run);
-            if timeline.is_full() {
-                timeline.compact(&[pin]);
+            if timeline.room() == 0 {
+                let ((), slices) = finish(timeline.compact(&[pin]));
+                assert!(slices > 4);
             }
             assert!(timeline.runs().len() < CAPACITY);
         }

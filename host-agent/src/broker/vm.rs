@@ -162,6 +162,9 @@ impl Vm {
         let mut effort = Effort::default();
         for probe in &mut self.bank.probes {
             for _ in 0..RING_RECORDS / RECORDS {
+                if probe.timeline.room() <= RECORDS {
+                    probe.timeline.compact(&self.lanes.pins()).await;
+                }
                 let taken = probe.drain_some(RECORDS, &mut self.lanes, &mut self.drained);
                 effort.spend(taken * RECORD_STEPS).await;
                 if taken < RECORDS {
