@@ -40,7 +40,7 @@ int main(int argc, char **argv) {
     }
     pthread_t threads[count];
     long long costs[count];
-    event = argv[3], reads = getenv("VPAPI_BROKER") && strcmp(getenv("VPAPI_BROKER"), "none") ? 20 : 5000;
+    event = argv[3], reads = getenv("VPAPI_BROKER") && strcmp(getenv("VPAPI_BROKER"), "none") ? 200 : 5000;
     MUST(PAPI_thread_init((unsigned long (*)(void))pthread_self));
     pthread_barrier_init(&together, NULL, count);
     for (int k = 0; k < count; k++) pthread_create(&threads[k], NULL, read_often, &costs[k]);

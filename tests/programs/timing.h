@@ -34,7 +34,7 @@ static inline int ascending(const void *a, const void *b) {
 #define COST(name, rounds, batch, call) do { \
     long long timer = PERCENTILE(50, 100, 1, 0, ); \
     long long median = PERCENTILE(50, rounds, batch, timer, call); \
-    printf("%s\t%lld\t%lld\n", name, median, PERCENTILE(99, 200, 1, timer, call)); \
+    printf("%s\t%lld\t%lld\n", name, median, PERCENTILE(99, 2000, 1, timer, call)); \
 } while (0)
 
 #endif
