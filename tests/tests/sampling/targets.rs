@@ -5,7 +5,7 @@ use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host};
 use vpapi_tests::{Place, Places, command, host_spec};
 
 use crate::lab::record;
-use crate::support::{Sampled, assert_thirds, neighbour, shares};
+use crate::support::{Sampled, THIRDS, assert_thirds, neighbour, shares};
 
 const WORK: u64 = 1_000_000_000;
 
@@ -65,5 +65,25 @@ fn samples_follow_threads_across_vcpus() -> Result<()> {
     assert_thirds(&shares(&report), 2.0);
     let line = "sampled 100000000 threads PAPI_TOT_CYC 300000";
     Sampled::parse(&guest.check(command(line).brokered())?)?.assert_calls(1000, 3);
+    Ok(())
+}
+
+/// That lab has no PMU and runs on this machine's time, so only the order is sure.
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn the_amd64_lab_samples_a_clock_through_the_broker() -> Result<()> {
+    let spec = host_spec(Arch::Amd64, &["sampled"])?;
+    let (host, [guest]) = Host::boot_with(spec, [GuestSpec::default()])?;
+    let _agent = host.start_agent(AGENT_CONFIG)?;
+    let record = command("vpapi record -e perf::TASK-CLOCK -F 200 -- sampled 2000000000");
+    guest.check(record.brokered().env("VPAPI_SOURCE", "broker"))?;
+    let report = guest.check(command("vpapi report"))?;
+    let shares = shares(&report);
+    let [sixty, thirty, ten] = THIRDS.map(|(name, _)| shares[name]);
+    assert!(report.contains("from the broker"), "{report}");
+    assert!(
+        sixty > thirty && thirty > ten && sixty + thirty + ten > 90.0,
+        "{report}"
+    );
     Ok(())
 }
