@@ -59,10 +59,16 @@ impl Measured {
         (self.low..=self.high).contains(&self.truth)
     }
 
-    /// Whether the bounds miss the truth by no more than the lab's PMU overcounts. Now and then it
-    /// counts an interrupted instruction twice, on every source.
-    pub fn holds_truth_but_for_the_pmu(&self) -> bool {
-        (self.low.saturating_sub(2)..=self.high).contains(&self.truth)
+    /// Whether the bounds hold a count that the same code can really have in the lab.
+    ///
+    /// Its PMU now and then counts an interrupted instruction twice, on every source. And each of
+    /// the library's two clock reads in a region takes 8 instructions more just after a whole
+    /// second, or 18 more if a tick interrupts it.
+    pub fn holds_a_possible_truth(&self) -> bool {
+        let bounds = self.low.saturating_sub(2)..=self.high;
+        [0, 8, 16, 18]
+            .iter()
+            .any(|more| bounds.contains(&(self.truth + more)))
     }
 
     /// Whether the library calls it exact.

@@ -46,7 +46,7 @@ fn main() -> Result<()> {
             runs += seeds;
             for reading in readings.iter().filter(|reading| !reading.holds_truth()) {
                 eprintln!("outside its bounds: {reading:?}");
-                match reading.holds_truth_but_for_the_pmu() {
+                match reading.holds_a_possible_truth() {
                     true => overcounted += 1,
                     false => outside += 1,
                 }
@@ -78,7 +78,9 @@ fn main() -> Result<()> {
         }
     }
     println!("{rows}\n\nThe truth was outside the bounds in {outside} of {runs} scenarios.");
-    println!("In {overcounted} more, the PMU itself counted an instruction or two too many.");
+    println!(
+        "In {overcounted} more, the PMU or the kernel's clock had added up to 20 instructions."
+    );
     println!(
         "Preempted regions of 10^7 or more have median bounds of ±{:.2}%.\n",
         median(large)

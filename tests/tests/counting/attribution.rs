@@ -222,7 +222,7 @@ fn the_truth_lies_inside_the_bounds_beside_every_neighbour() -> Result<()> {
             .run(&lab, own_cost)?;
             println!("{neighbour}: {:+.3}% {reading:?}", reading.error());
             assert!(
-                reading.holds_truth_but_for_the_pmu() && reading.high < i64::MAX,
+                reading.holds_a_possible_truth() && reading.high < i64::MAX,
                 "{neighbour}: {reading:?}"
             );
         }
