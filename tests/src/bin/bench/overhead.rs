@@ -1,11 +1,13 @@
 //! How much the agent slows a guest down. In the lab, its own work is on the guest's CPU too.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use vpapi_lab::AGENT_CONFIG;
-use vpapi_tests::{Place, Places, table};
+use vpapi_snapshot::Snapshot;
+use vpapi_tests::{Place, Places, command, table};
 
 /// One that only computes, and one that exits every 10,000 instructions.
-const GUESTS: [&str; 2] = ["-n 1000000000 -i", "-n 200000000 -x 20000"];
+/// Both run for seconds, so that what the agent does now and then is in every run.
+const GUESTS: [&str; 2] = ["-n 3000000000 -i", "-n 2000000000 -x 200000"];
 
 pub fn of_the_agent(lab: &mut Places) -> Result<()> {
     let times = |lab: &Places, event: &str| -> Result<Vec<f64>> {
@@ -39,9 +41,14 @@ pub fn of_the_agent(lab: &mut Places) -> Result<()> {
         ),
     ] {
         eprintln!("measuring: {title}");
-        lab.agent = lab
-            .host
-            .start_agent(&format!("{AGENT_CONFIG}[metering]\nevents = [{metered}]\n"))?;
+        lab.agent = lab.host.start_agent(&format!(
+            "{AGENT_CONFIG}[operator]\n[metering]\nevents = [{metered}]\n"
+        ))?;
+        let seen = Snapshot::from_json(lab.host.check(command("vpapi vms --json"))?.as_bytes())?;
+        ensure!(
+            (seen.agent.metering_counters == 0) == metered.is_empty(),
+            "the agent does not meter as it was told"
+        );
         let times = times(lab, event)?.into_iter().zip(&alone);
         let slower = times.map(|(time, alone)| format!("{:+.2}%", 100.0 * (time / alone - 1.0)));
         rows.add_row([title.to_owned()].into_iter().chain(slower));
