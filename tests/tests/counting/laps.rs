@@ -102,7 +102,7 @@ fn short_regions_read_true_however_they_are_marked() -> Result<()> {
         ("nested", "laps 250 500000 nested", 251),
     ] {
         let regions = regions(&lab.plain.check(script(line))?)?;
-        assert!(within_a_percent(what, &regions, count) >= 0.9, "{what}");
+        assert!(within_a_percent(what, &regions, count) >= 0.98, "{what}");
     }
     Ok(())
 }
