@@ -4,7 +4,6 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "known.h"
 #include "timing.h"
@@ -27,6 +26,17 @@ static void *read_often(void *cost) {
     return NULL;
 }
 
+/* Not getrusage: its peak includes that of the parent, from before exec. */
+static long long peak_bytes(void) {
+    char line[256];
+    long long kib = -1;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (status && fgets(line, sizeof line, status)) sscanf(line, "VmHWM: %lld", &kib);
+    if (kib < 0) exit(1);
+    fclose(status);
+    return kib * 1024;
+}
+
 int main(int argc, char **argv) {
     if (argc < 3) return 2;
     int count = atoi(argv[2]);
@@ -34,9 +44,8 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "regions")) {
         long long start = now(CLOCK_THREAD_CPUTIME_ID);
         while (count--) MUST(PAPI_hl_region_begin("r")), MUST(PAPI_hl_region_end("r"));
-        struct rusage usage;
-        getrusage(RUSAGE_SELF, &usage);
-        return printf("%lld %ld\n", now(CLOCK_THREAD_CPUTIME_ID) - start, usage.ru_maxrss * 1024) < 0;
+        long long took = now(CLOCK_THREAD_CPUTIME_ID) - start;
+        return printf("%lld %lld\n", took, peak_bytes()) < 0;
     }
     pthread_t threads[count];
     long long costs[count];
