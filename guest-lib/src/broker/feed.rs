@@ -6,7 +6,7 @@ use vpapi_counters::clock;
 use vpapi_protocol::{Layout, Samples, Selection, StartSampling, TakeSamples};
 
 use super::link::located;
-use super::session::{Purpose, Session};
+use super::session::Session;
 use crate::{Error, ErrorKind, Result};
 
 /// More than the agent keeps for one vCPU. It ends the pages of a broker that would not.
@@ -25,7 +25,7 @@ impl Feed {
         session.open(true).map_err(located)?;
         session.call(request).map_err(located)?;
         let from = clock::raw();
-        session.mark(Purpose::Aside);
+        session.brief_mark();
         session.resolve(true, false).map_err(located)?;
         Ok(Self { session, from })
     }
@@ -37,9 +37,9 @@ impl Feed {
         until: u64,
         mut each: impl FnMut(u32, &Samples),
     ) -> Result<()> {
-        (cpus.iter()).try_for_each(|&cpu| self.session.introduce(cpu))?;
         // With the previous fetch's mark, this one brackets the samples.
-        self.session.mark(Purpose::Aside);
+        self.session.brief_mark();
+        (cpus.iter()).try_for_each(|&cpu| self.session.introduce(cpu))?;
         self.session.resolve(cpus.is_empty(), false)?;
         let from = std::mem::replace(&mut self.from, until);
         'cpus: for &cpu in cpus {

@@ -125,7 +125,7 @@ impl Follower {
 
     /// Forgets all that the watches have seen.
     pub fn watch_from_now(&mut self) {
-        let now = self.books.session.mark(Purpose::Aside).after;
+        let now = self.books.session.brief_mark().after;
         self.watches.iter_mut().for_each(|watch| watch.skip_to(now));
     }
 
@@ -185,7 +185,7 @@ impl Follower {
     /// settled only up to their latest exits, which adds nothing to the bounds.
     pub fn settle_others(&mut self, to_now: bool, release: bool) {
         let books = &mut self.books;
-        books.session.mark(Purpose::Aside);
+        books.session.brief_mark();
         for watch in &mut self.watches {
             let taken = watch.take(u64::MAX, |span| books.push(span));
             let now = clock::raw().max(taken.latest);

@@ -59,6 +59,9 @@ impl Meter for BrokerMeter {
         (state.books.failure, state.running) = (None, true);
         if !state.is_own_read() {
             state.watch_from_now();
+        } else if state.books.session.marks_exit() {
+            // The mark that begins the count is made once, and may be interrupted.
+            state.books.session.brief_mark();
         }
         state.resume();
         Ok(())

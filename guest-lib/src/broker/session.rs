@@ -20,6 +20,8 @@ const TURNS: u8 = MARK_TAGS / 2;
 /// A round trip in which neither side had to wait for a CPU takes less than this.
 const QUICK_NS: u64 = 200_000;
 const ALIGN_TRIES: usize = 16;
+/// A mark that nothing interrupts takes less than this.
+const BRIEF_NS: u64 = 20_000;
 
 pub(super) struct Session {
     open: Open,
@@ -154,6 +156,20 @@ impl Session {
         let mark = self.stamp(purpose);
         let _ = self.request.marks.try_push(mark);
         mark
+    }
+
+    /// Queues a mark that aligns the clocks. It does so no better than it was brief, so one that
+    /// was interrupted is made again, while the request has a tag to spare.
+    pub fn brief_mark(&mut self) -> Mark {
+        loop {
+            let mark = self.mark(Purpose::Aside);
+            let marks = &self.request.marks;
+            let asides = marks.iter().filter(|mark| mark.tag >= TURNS).count();
+            let spent = marks.is_full() || asides + 1 >= TURNS.into();
+            if spent || mark.nudged || mark.after.saturating_sub(mark.before) < BRIEF_NS {
+                return mark;
+            }
+        }
     }
 
     /// Takes the queued marks, for another kind of request.

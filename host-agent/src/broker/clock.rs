@@ -63,10 +63,7 @@ impl Limits {
 
     /// The tightest limit at `time`.
     fn at(&self, time: u64) -> Option<i128> {
-        let alone = self
-            .0
-            .iter()
-            .map(|&(then, limit)| limit + i128::from(then.abs_diff(time) / DRIFT));
+        let alone = self.0.iter().map(|&limit| drifted(limit, time));
         let between =
             self.0
                 .iter()
@@ -83,9 +80,21 @@ impl Limits {
         alone.chain(between).min()
     }
 
+    /// Drops the limits before `time`, except the one that is the tightest by then.
+    fn thin_before(&mut self, time: u64) {
+        let earlier = self.0.iter().copied().filter(|&(then, _)| then < time);
+        let best = earlier.min_by_key(|&limit| drifted(limit, time));
+        self.0.retain(|own| own.0 >= time || Some(*own) == best);
+    }
+
     fn loosest(&self) -> Option<i128> {
         self.0.iter().map(|&(_, limit)| limit).max()
     }
+}
+
+/// What a limit that held at one time still says at `time`.
+fn drifted((then, limit): (u64, i128), time: u64) -> i128 {
+    limit + i128::from(then.abs_diff(time) / DRIFT)
 }
 
 /// What is known of the host's time minus the guest's.
@@ -117,8 +126,14 @@ impl Clock {
         self.stepped
     }
 
-    /// Forgets what was seen before the guest's time `time`.
+    /// Forgets what was seen before the guest's time `time`. Unless the clock has stepped, the
+    /// best of it stays: the scheduler may interrupt every mark that follows.
     pub fn forget_before(&mut self, time: u64) {
+        if !self.stepped {
+            self.offset.thin_before(time);
+            self.negated.thin_before(time);
+            return;
+        }
         self.offset.0.retain(|(then, _)| *then >= time);
         self.negated.0.retain(|(then, _)| *then >= time);
         self.stepped = self
@@ -168,9 +183,7 @@ impl Clock {
 
 /// Whether a limit on one side at `time` leaves no room beside the `opposite` ones.
 fn contradicts(opposite: &Limits, time: u64, limit: i128) -> bool {
-    opposite.0.iter().any(|&(then, other)| {
-        limit + other + GRAIN_NS + i128::from(then.abs_diff(time) / DRIFT) < 0
-    })
+    (opposite.0.iter()).any(|&other| limit + drifted(other, time) + GRAIN_NS < 0)
 }
 
 #[cfg(test)]
@@ -194,6 +207,21 @@ mod tests {
         assert!(!clock.has_stepped());
         assert!((moment.low..=moment.high).contains(&host(400_000_000)));
         assert!(moment.high - moment.low < 3000, "{moment:?}");
+    }
+
+    #[test]
+    fn interrupted_marks_leave_the_precision_of_an_earlier_one() {
+        let host = |guest: u64| 7_000_000_000 + guest;
+        let mut clock = Clock::default();
+        mark(&mut clock, 1_000_000, host(1_000_000));
+        for guest in [50_000_000, 100_000_000] {
+            clock.forget_before(guest - 40_000_000);
+            clock.guest_then_host(guest - 1000, host(guest));
+            clock.host_then_guest(host(guest), guest + 8_000_000);
+        }
+        let moment = clock.place(80_000_000);
+        assert!((moment.low..=moment.high).contains(&host(80_000_000)));
+        assert!(moment.high - moment.low < 100_000, "{moment:?}");
     }
 
     #[test]

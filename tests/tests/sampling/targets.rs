@@ -40,6 +40,11 @@ fn a_thousand_thresholds_give_a_thousand_calls() -> Result<()> {
     crowded.assert_calls(1000, 3);
     crowded.assert_thirds(2.0);
     assert!(crowded.doubtful < 10);
+    // The neighbours interrupt many of the marks that align the clocks.
+    let software = format!("sampled {WORK} software PAPI_TOT_CYC 1000000");
+    for sampled in [crowded, Sampled::at(&lab, Place::Broker, &software)?] {
+        assert!(sampled.counted.abs_diff(WORK) < WORK / 200, "{sampled:?}");
+    }
     Ok(())
 }
 
