@@ -8,6 +8,8 @@ use arrayvec::ArrayVec;
 
 /// The clocks' rates differ by less than one part in this many.
 const DRIFT: u64 = 1000;
+/// They seldom differ by more than one part in this many. This moves guesses, never bounds.
+const LIKELY_DRIFT: u64 = 50_000;
 /// The line bends by less than one part in this many.
 const WANDER: u64 = 2_000_000;
 /// How coarse either clock may be.
@@ -61,9 +63,8 @@ impl Limits {
         self.0.push((time, limit + GRAIN_NS));
     }
 
-    /// The tightest limit at `time`.
-    fn at(&self, time: u64) -> Option<i128> {
-        let alone = self.0.iter().map(|&limit| drifted(limit, time));
+    /// The tightest limit at `time`: the one that is sure, and the one that is likely.
+    fn at(&self, time: u64) -> Option<[i128; 2]> {
         let between =
             self.0
                 .iter()
@@ -77,14 +78,21 @@ impl Limits {
                         },
                     )
                 });
-        alone.chain(between).min()
+        let between = between.min();
+        let tightest = |drift| {
+            let alone = self.0.iter().map(|&limit| drifted(limit, time, drift));
+            alone.chain(between).min()
+        };
+        Some([tightest(DRIFT)?, tightest(LIKELY_DRIFT)?])
     }
 
-    /// Drops the limits before `time`, except the one that is the tightest by then.
+    /// Drops the limits before `time`, except the tightest by then.
     fn thin_before(&mut self, time: u64) {
-        let earlier = self.0.iter().copied().filter(|&(then, _)| then < time);
-        let best = earlier.min_by_key(|&limit| drifted(limit, time));
-        self.0.retain(|own| own.0 >= time || Some(*own) == best);
+        let best = [DRIFT, LIKELY_DRIFT].map(|drift| {
+            let earlier = self.0.iter().copied().filter(|&(then, _)| then < time);
+            earlier.min_by_key(|&limit| drifted(limit, time, drift))
+        });
+        (self.0).retain(|own| own.0 >= time || best.contains(&Some(*own)));
     }
 
     fn loosest(&self) -> Option<i128> {
@@ -93,8 +101,8 @@ impl Limits {
 }
 
 /// What a limit that held at one time still says at `time`.
-fn drifted((then, limit): (u64, i128), time: u64) -> i128 {
-    limit + i128::from(then.abs_diff(time) / DRIFT)
+fn drifted((then, limit): (u64, i128), time: u64, drift: u64) -> i128 {
+    limit + i128::from(then.abs_diff(time) / drift)
 }
 
 /// What is known of the host's time minus the guest's.
@@ -148,24 +156,37 @@ impl Clock {
         let host =
             |offset: i128| u64::try_from((i128::from(time) + offset).max(0)).unwrap_or(u64::MAX);
         let tight = self.negated.at(time).zip(self.offset.at(time));
-        let limits = match tight {
-            Some((negated, high)) if !self.stepped && -negated <= high => tight,
-            // The step can lie on either side of `time`.
-            _ => self
-                .negated
-                .loosest()
-                .zip(self.offset.loosest())
-                .map(|(negated, high)| {
-                    let drift = self
-                        .offset
-                        .0
-                        .iter()
-                        .map(|(then, _)| then.abs_diff(time) / DRIFT)
-                        .max()
-                        .unwrap_or(0);
-                    (negated + i128::from(drift), high + i128::from(drift))
-                }),
-        };
+        if let Some(([negated, likely_negated], [high, likely_high])) = tight
+            && !self.stepped
+            && -negated <= high
+        {
+            // The likely limits lie inside the sure ones. They cross if the clocks drift faster.
+            let guess = if -likely_negated <= likely_high {
+                likely_high.midpoint(-likely_negated)
+            } else {
+                high.midpoint(-negated)
+            };
+            return Moment {
+                low: host(-negated),
+                at: host(guess),
+                high: host(high),
+            };
+        }
+        // The step can lie on either side of `time`.
+        let limits = self
+            .negated
+            .loosest()
+            .zip(self.offset.loosest())
+            .map(|(negated, high)| {
+                let drift = self
+                    .offset
+                    .0
+                    .iter()
+                    .map(|(then, _)| then.abs_diff(time) / DRIFT)
+                    .max()
+                    .unwrap_or(0);
+                (negated + i128::from(drift), high + i128::from(drift))
+            });
         match limits.map(|(negated, high)| (host(-negated), host(high))) {
             Some((low, high)) if low <= high => Moment {
                 low,
@@ -183,7 +204,7 @@ impl Clock {
 
 /// Whether a limit on one side at `time` leaves no room beside the `opposite` ones.
 fn contradicts(opposite: &Limits, time: u64, limit: i128) -> bool {
-    (opposite.0.iter()).any(|&other| limit + drifted(other, time) + GRAIN_NS < 0)
+    (opposite.0.iter()).any(|&other| limit + drifted(other, time, DRIFT) + GRAIN_NS < 0)
 }
 
 #[cfg(test)]
@@ -222,6 +243,33 @@ mod tests {
         let moment = clock.place(80_000_000);
         assert!((moment.low..=moment.high).contains(&host(80_000_000)));
         assert!(moment.high - moment.low < 100_000, "{moment:?}");
+    }
+
+    #[test]
+    fn the_drift_that_an_old_limit_allows_for_does_not_bias_the_guess() {
+        let host = |guest: u64| 7_000_000_000 + guest;
+        let mut clock = Clock::default();
+        mark(&mut clock, 1_000_000, host(1_000_000));
+        // Requests arrive at once, and their replies are read late.
+        for guest in [400_000_000, 800_000_000] {
+            clock.guest_then_host(guest - 1000, host(guest));
+            clock.host_then_guest(host(guest), guest + 300_000);
+            clock.forget_before(guest - 1000);
+        }
+        let moment = clock.place(800_000_000);
+        assert!(moment.low <= host(800_000_000) - 250_000, "{moment:?}");
+        assert!(moment.at.abs_diff(host(800_000_000)) < 10_000, "{moment:?}");
+    }
+
+    #[test]
+    fn an_old_limit_does_not_mislead_the_guess_where_clocks_drift_fast() {
+        let host = |guest: u64| 7_000_000_000 + guest + guest / 2000;
+        let mut clock = Clock::default();
+        mark(&mut clock, 1_000_000, host(1_000_000));
+        clock.guest_then_host(799_950_000, host(800_000_000));
+        clock.host_then_guest(host(800_000_000), 800_050_000);
+        let moment = clock.place(800_000_000);
+        assert!(moment.at.abs_diff(host(800_000_000)) < 1000, "{moment:?}");
     }
 
     #[test]
