@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use rustix::thread::{CpuSet as Affinity, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{
+    CpuSet as Affinity, Timespec, nanosleep, sched_getaffinity, sched_setaffinity,
+};
 use vpapi_counters::clock;
 use vpapi_protocol::limits::MARK_TAGS;
 use vpapi_protocol::{
@@ -22,6 +24,10 @@ const QUICK_NS: u64 = 200_000;
 const ALIGN_TRIES: usize = 16;
 /// A mark that nothing interrupts takes less than this.
 const BRIEF_NS: u64 = 20_000;
+const NAP: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000,
+};
 
 pub(super) struct Session {
     open: Open,
@@ -212,7 +218,8 @@ impl Session {
 
     /// Sends the queued marks and spans.
     pub fn resolve(&mut self, complete: bool, release: bool) -> Result<Resolved> {
-        for mark in &self.request.marks {
+        // A nudge need not exit, so it may not show its CPU.
+        for mark in self.request.marks.iter().filter(|mark| !mark.nudged) {
             mark.cpu
                 .into_iter()
                 .for_each(|cpu| self.known_cpus.insert(cpu));
@@ -264,7 +271,12 @@ impl Session {
         let (home, mut there) = (sched_getaffinity(None).ok()?, Affinity::new());
         there.set(cpu as usize);
         sched_setaffinity(None, &there).ok()?;
-        let mark = self.stamp(Purpose::Aside);
+        let mut mark = self.stamp(Purpose::Aside);
+        if mark.nudged {
+            // The timer that ends a sleep exits even where the nudge did not.
+            let _ = nanosleep(&NAP);
+            mark.after = clock::raw();
+        }
         let _ = sched_setaffinity(None, &home);
         Some(mark)
     }
