@@ -7,7 +7,8 @@
  *   -k        count in the kernel too         -w    print "started", and run until SIGUSR1
  *   -p        spend every other 3 ms in system calls; the truth is then not known
  *   -q        first sleep until the guest is quiet again after this program's start
- *   -i        the real time leaves out the start and the stop */
+ *   -i        the real time leaves out the start and the stop
+ *   -b        begin just after a whole second, when reading a clock takes a longer way */
 #define _GNU_SOURCE
 #include <pthread.h>
 
@@ -16,7 +17,7 @@
 
 static const char *events = "PAPI_TOT_INS";
 static long long length = 100000000, step, exits, sleeps;
-static int multiplex, own_cost, kernel, until_signal, phases, inside, quiet;
+static int multiplex, own_cost, kernel, until_signal, phases, inside, quiet, on_the_second;
 static unsigned seed;
 static volatile sig_atomic_t signalled;
 static pthread_barrier_t ready;
@@ -37,6 +38,13 @@ static long long run_in_pieces(int set, long long total) {
     return done;
 }
 
+static void await_whole_second(void) {
+    const long long second = 1000000000, early = 20000000;
+    long long next = (now(CLOCK_MONOTONIC_RAW) + 2 * early) / second * second + second;
+    usleep((next - early - now(CLOCK_MONOTONIC_RAW)) / 1000);
+    while (now(CLOCK_MONOTONIC_RAW) < next) {}
+}
+
 static void *measure(void *factor) {
     long long total = length * (long)factor, values[64];
     int set = PAPI_NULL, count = 0;
@@ -50,6 +58,7 @@ static void *measure(void *factor) {
     if (quiet) MUST(PAPI_start(set)), MUST(PAPI_stop(set, values)), usleep(200000);
     pthread_barrier_wait(&ready);
     run_instructions(2 + seed * 2654435761u % 4000000 * 2);
+    if (on_the_second) await_whole_second();
 
     long long cpu = now(CLOCK_THREAD_CPUTIME_ID), real = now(CLOCK_MONOTONIC), loop = 0;
     if (step || exits || sleeps || phases || until_signal || inside) {
@@ -77,7 +86,7 @@ static void *measure(void *factor) {
 int main(int argc, char **argv) {
     const char *neighbour = "none";
     long threads = 1;
-    for (int option; (option = getopt(argc, argv, "e:n:r:t:N:s:x:z:mokwpiq")) != -1;) switch (option) {
+    for (int option; (option = getopt(argc, argv, "e:n:r:t:N:s:x:z:mokwpiqb")) != -1;) switch (option) {
         case 'e': events = optarg; break;
         case 'n': length = atoll(optarg); break;
         case 'r': step = atoll(optarg); break;
@@ -93,6 +102,7 @@ int main(int argc, char **argv) {
         case 'p': phases = 1; break;
         case 'i': inside = 1; break;
         case 'q': quiet = 1; break;
+        case 'b': on_the_second = 1; break;
         default: return 2;
     }
     signal(SIGUSR1, on_signal);

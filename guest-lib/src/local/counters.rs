@@ -27,7 +27,8 @@ pub(super) struct Counters {
     pages: Vec<Arc<UserPage>>,
     tried_pages: bool,
     base: Vec<Snapshot>,
-    /// When `base` was taken.
+    /// A time just before `base` was taken. Reading the clock does not always cost the same, so
+    /// it stays out of the count that follows.
     since: u64,
     now: Vec<Snapshot>,
 }
@@ -177,9 +178,9 @@ impl Counters {
         }
     }
 
-    fn rebase(&mut self) {
+    fn rebase(&mut self, since: u64) {
         self.base.copy_from_slice(&self.now);
-        self.since = clock::raw();
+        self.since = since;
     }
 
     /// One counter's count between `base` and `now`.
@@ -252,12 +253,14 @@ impl Meter for Counters {
         if !self.tried_pages {
             self.try_pages()?;
         }
+        let since = clock::raw();
         self.snapshot()?;
-        self.rebase();
+        self.rebase(since);
         Ok(())
     }
 
     fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
+        let since = matches!(then, Then::Reset).then(clock::raw);
         let outcome = self.snapshot().and_then(|()| {
             for (index, count) in counts.iter_mut().enumerate() {
                 *count = self.count(index)?;
@@ -266,7 +269,7 @@ impl Meter for Counters {
         });
         match then {
             Then::Continue => {}
-            Then::Reset => self.rebase(),
+            Then::Reset => self.rebase(since.unwrap_or(self.since)),
             Then::Stop if is_private(&self.options, self.source) && self.is_own() => {
                 self.groups.park()
             }

@@ -63,8 +63,15 @@ fn counts_are_right_across_the_wrap_of_a_32_bit_counter() -> Result<()> {
 }
 
 #[test]
-fn the_library_can_leave_its_own_instructions_out() -> Result<()> {
+fn the_librarys_own_instructions_repeat_and_can_be_left_out() -> Result<()> {
     let lab = Places::boot(&["count"])?;
+    for place in [Place::Bare, Place::Vpmu] {
+        let [any_time, on_the_second] =
+            ["count -n 10000", "count -n 10000 -b"].map(|line| lab.measure(place, line));
+        let difference = on_the_second?[0].value - any_time?[0].value;
+        // The lab's PMU now and then counts an interrupted instruction twice.
+        assert!(difference.abs() <= 2, "{place:?}: {difference:+}");
+    }
     for place in Place::COUNTING {
         let reading = &lab.measure(place, "count -n 1000000 -o")?[0];
         println!("{place:?}: {:+}", reading.value - reading.truth);
