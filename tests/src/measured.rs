@@ -62,7 +62,7 @@ impl Measured {
     /// Whether the bounds hold a count that the same code can really have in the lab.
     ///
     /// Its PMU now and then counts an interrupted instruction twice, on every source. And each of
-    /// the library's two clock reads in a region takes 8 instructions more just after a whole
+    /// the two clock reads in a brokered region takes 8 instructions more just after a whole
     /// second, or 18 more if a tick interrupts it.
     pub fn holds_a_possible_truth(&self) -> bool {
         let bounds = self.low.saturating_sub(2)..=self.high;

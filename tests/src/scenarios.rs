@@ -1,6 +1,6 @@
 //! Seeded scenarios in which a brokered count is held against its own bounds.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::{Measured, Place, Places};
 
@@ -22,12 +22,13 @@ impl Scenario {
     /// The instructions between the library's start and its stop, besides the loop: what an
     /// undisturbed region reads. `lab` needs the program `count`.
     pub fn own_cost(lab: &Places) -> Result<i64> {
-        let reading = lab.measure(Place::Broker, "count -n 10000")?.remove(0);
-        ensure!(
-            reading.is_exact(),
-            "even an idle guest was disturbed: {reading:?}"
-        );
-        Ok(reading.value - reading.truth)
+        let readings = (0..3)
+            .map(|_| Ok(lab.measure(Place::Broker, "count -n 10000")?.remove(0)))
+            .collect::<Result<Vec<_>>>()?;
+        // A disturbance only ever adds: see `Measured::holds_a_possible_truth`.
+        let exact = readings.iter().filter(|reading| reading.is_exact());
+        (exact.map(|reading| reading.value - reading.truth).min())
+            .with_context(|| format!("even an idle guest was disturbed: {readings:?}"))
     }
 
     /// The reading, with `own_cost` added to its truth.
