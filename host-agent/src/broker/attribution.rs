@@ -16,8 +16,8 @@ use super::timeline::{CAPACITY, Run, Timeline};
 const INTERRUPT_TO_SWITCH_NS: u64 = 30_000;
 /// Likewise for a switch this close to an exit: guests ring a bell at each switch if they can.
 const SWITCH_TO_EXIT_NS: u64 = 5_000;
-/// The most of the clocks' error by which those two distances grow.
-const CLOCK_SLACK_NS: u64 = 250_000;
+/// The most of the clocks' error by which a guess is moved to an exit.
+pub const CLOCK_SLACK_NS: u64 = 250_000;
 /// How much better the thread's own recent rate predicts its part of a run than the others'.
 const OWN_RATE_TRUST: f64 = 10.0;
 /// The stretch of the past that the thread's own rate is taken from.
@@ -238,11 +238,6 @@ pub fn snap_switch(timeline: &Timeline, switch: Moment, by_interrupt: bool) -> M
         switch.at
     };
     Moment { at, ..switch }
-}
-
-/// Moves the best guess for a moment that is known to be an exit to the nearest one.
-pub fn snap_to_exit(timeline: &Timeline, moment: Moment) -> Option<Moment> {
-    nearest_exit(timeline, moment.low..=moment.high, moment.at).map(|at| Moment { at, ..moment })
 }
 
 /// The exit `within` some times that is nearest to `time`.

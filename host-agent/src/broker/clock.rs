@@ -60,7 +60,8 @@ impl Limits {
                 next - 1
             });
         }
-        self.0.push((time, limit + GRAIN_NS));
+        let place = self.0.partition_point(|&(then, _)| then <= time);
+        self.0.insert(place, (time, limit + GRAIN_NS));
     }
 
     /// The tightest limit at `time`: the one that is sure, and the one that is likely.

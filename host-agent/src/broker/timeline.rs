@@ -135,6 +135,14 @@ impl Timeline {
         self.runs.partition_point(|run| run.end <= time)
     }
 
+    /// The exit before `time` and the entry after it, if the vCPU is known not to have run then.
+    pub fn absence(&self, time: u64) -> Option<(u64, u64)> {
+        let next = self.first_ending_after(time);
+        let exit = self.runs[next.checked_sub(1)?].end;
+        let entry = self.runs.get(next).map(|run| run.start).or(self.open)?;
+        (time < entry).then_some((exit, entry))
+    }
+
     fn latest(&self) -> u64 {
         self.runs.last().map_or(self.since, |run| run.end)
     }

@@ -47,6 +47,16 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+/// How the guest marks its edges.
+#[derive(Clone, Copy, Debug)]
+enum Marks {
+    Instructions,
+    /// By messages that cause no exit, on a host where a reply waits this long for the vCPU.
+    Nudges {
+        reply_ns: u64,
+    },
+}
+
 /// A host and a guest that play steps, and keep the truth on the side.
 struct Play {
     timeline: Timeline,
@@ -54,6 +64,7 @@ struct Play {
     request: Resolve,
     now: u64,
     drift_ppm: i64,
+    marks: Marks,
     replied: u64,
     /// The open run's start and count.
     run: (u64, u64),
@@ -65,12 +76,17 @@ struct Play {
 
 impl Play {
     fn new(drift_ppm: i64, ceiling: Option<f64>) -> Self {
+        Self::with(Marks::Instructions, drift_ppm, ceiling)
+    }
+
+    fn with(marks: Marks, drift_ppm: i64, ceiling: Option<f64>) -> Self {
         let mut play = Self {
             timeline: Timeline::new(START),
             lane: Lane::new(vec![Counter::new(0, ceiling)], START),
             request: Resolve::default(),
             now: START + 40_000,
             drift_ppm,
+            marks,
             replied: START,
             run: (START + 40_000, 0),
             from: None,
@@ -78,6 +94,7 @@ impl Play {
             total: Tally::default(),
         };
         play.timeline.enter(play.now);
+        play.await_reply();
         play.request.received = play.guest_time();
         play.from = Some(play.mark(0));
         play
@@ -98,19 +115,29 @@ impl Play {
         self.run = (self.now, 0);
     }
 
+    fn await_reply(&mut self) {
+        self.exit(match self.marks {
+            Marks::Instructions => 30_000,
+            Marks::Nudges { reply_ns } => reply_ns,
+        });
+    }
+
     fn mark(&mut self, tag: u8) -> Edge {
+        let nudged = matches!(self.marks, Marks::Nudges { .. });
         let before = self.guest_time();
         self.now += 300;
-        self.lane.hit(Hit {
-            vcpu: VCPU,
-            tag,
-            time: self.now + 1,
-        });
-        self.exit(2_000);
+        if !nudged {
+            self.lane.hit(Hit {
+                vcpu: VCPU,
+                tag,
+                time: self.now + 1,
+            });
+            self.exit(2_000);
+        }
         self.now += 900;
         self.request.marks.push(Mark {
             tag,
-            nudged: false,
+            nudged,
             cpu: Some(0),
             before,
             after: self.guest_time(),
@@ -142,7 +169,7 @@ impl Play {
         self.total.below += resolved.tallies[0].below;
         self.total.above += resolved.tallies[0].above;
         self.replied = self.now;
-        self.exit(30_000);
+        self.await_reply();
         self.request = Resolve {
             received: self.guest_time(),
             ..Resolve::default()
@@ -196,8 +223,10 @@ proptest! {
         steps in prop::collection::vec(step(), 0..200),
         drift_ppm in prop_oneof![Just(500i64), Just(-500), -500..=500i64],
         ceiling in prop::option::of(Just(CEILING as f64)),
+        reply_ns in prop::option::of(30_000..20_000_000u64),
     ) {
-        let (truth, tally) = Play::new(drift_ppm, ceiling).through(steps);
+        let marks = reply_ns.map_or(Marks::Instructions, |reply_ns| Marks::Nudges { reply_ns });
+        let (truth, tally) = Play::with(marks, drift_ppm, ceiling).through(steps);
         prop_assert!((tally.value - tally.below..=tally.value + tally.above).contains(&truth), "{truth} {tally:?}");
     }
 
@@ -230,6 +259,29 @@ fn time_slices_are_told_apart_under_drift_whatever_the_neighbours_rate() {
         assert_eq!(tally.value, truth);
         assert!(tally.below.max(tally.above) < truth / 200, "{tally:?}");
     }
+}
+
+#[test]
+fn a_crowded_host_aligns_the_clocks_that_slow_round_trips_cannot() {
+    let work = |ns, rate| Step::Work { ns, rate };
+    let tick = [
+        Step::Exit {
+            away_ns: 12_000_000,
+        },
+        work(20_000, 0),
+        Step::Switch { by_interrupt: true },
+    ];
+    let slice = |rate| [work(4_000_000, rate)].into_iter().chain(tick);
+    let steps = (0..10).flat_map(|_| slice(1).chain(slice(3)));
+    let marks = Marks::Nudges {
+        reply_ns: 8_000_000,
+    };
+    let play = Play::with(marks, 0, Some(CEILING as f64));
+    let (truth, tally) = play.through(steps.chain([work(3_500_000, 1)]));
+    assert!(
+        tally.value.abs_diff(truth) < truth / 1000,
+        "{truth} {tally:?}"
+    );
 }
 
 #[test]

@@ -36,6 +36,8 @@ impl Lane {
     ) -> Vec<Placed> {
         self.clock
             .host_then_guest(arrival.replied, request.received);
+        // The spans name marks of their own request, which take over the tags.
+        self.timed = Default::default();
         let mut hits = std::mem::take(&mut self.hits);
         hits.sort_by_key(|hit| hit.time);
         let marks = || request.laps.iter().map(|lap| &lap.mark);
@@ -56,6 +58,7 @@ impl Lane {
         }
         // The marks are no instructions, or exits were lost, or other code ran at an address.
         self.clock.guest_then_host(request.sent, arrival.arrived);
+        self.realign(&request.spans, timelines, cpus).await;
         let (mut beats, mut effort) = (Vec::with_capacity(request.laps.len()), Effort::default());
         for Lap { mark, .. } in &request.laps {
             let moment = self.place_by_time(mark, timelines, cpus);

@@ -1,5 +1,6 @@
 //! One session's side of a VM's timelines: its marks, its clock and its sums. No IO.
 
+mod by_time;
 mod laps;
 mod rhythm;
 
@@ -69,6 +70,8 @@ pub struct Lane {
     hits: Vec<Hit>,
     /// Where the latest mark with each tag was.
     marks: [Option<Moment>; MARK_TAGS as usize],
+    /// Those of them that only their times have placed, and that no span has used yet.
+    timed: [Option<Mark>; MARK_TAGS as usize],
     /// Where each vCPU's ongoing span was cut.
     carried: BTreeMap<Vcpu, Moment>,
 }
@@ -130,6 +133,7 @@ impl Lane {
             };
             self.align_by(mark, hit, timelines);
             self.marks[usize::from(mark.tag)] = Some(Moment::exactly(hit.time));
+            self.timed[usize::from(mark.tag)] = None;
             mark.cpu
                 .into_iter()
                 .for_each(|cpu| cpus.learn(cpu, hit.vcpu));
@@ -138,6 +142,7 @@ impl Lane {
         self.clock.guest_then_host(request.sent, arrival.arrived);
         for mark in lost {
             self.marks[usize::from(mark.tag)] = Some(self.place_by_time(mark, timelines, cpus));
+            self.timed[usize::from(mark.tag)] = Some(*mark);
         }
         hits.clear();
         self.hits = hits;
@@ -149,28 +154,6 @@ impl Lane {
         let resumed = timeline.map_or(hit.time, |timeline| resumed(timeline, hit.time));
         self.clock.guest_then_host(mark.before, hit.time);
         self.clock.host_then_guest(resumed, mark.after);
-    }
-
-    /// Places a mark whose exit has no address to know it by.
-    fn place_by_time(&self, mark: &Mark, timelines: &impl Timelines, cpus: &mut CpuMap) -> Moment {
-        let (before, after) = (
-            self.clock.place(mark.before),
-            self.clock.place(mark.after.max(mark.before)),
-        );
-        let window = Moment {
-            low: before.low,
-            at: before.at.midpoint(after.at),
-            high: after.high,
-        };
-        let snapped = mark.cpu.and_then(|cpu| {
-            // Guests number their CPUs in the VMM's order, and a nudge's exit must bear that out.
-            let assumed = || timelines.vcpus().nth(cpu as usize).filter(|_| mark.nudged);
-            let vcpu = cpus.get(cpu, timelines.vcpus()).or_else(assumed)?;
-            let exit = attribution::snap_to_exit(timelines.timeline(vcpu)?, window)?;
-            cpus.learn(cpu, vcpu);
-            Some(exit)
-        });
-        snapped.unwrap_or(window)
     }
 
     /// The latest time that `span` can end at.
@@ -199,6 +182,9 @@ impl Lane {
         let mut resolved = Resolved::default();
         if self.clock.has_stepped() {
             resolved.trouble |= trouble::CLOCK_STEPPED;
+        }
+        if self.timed.iter().any(Option::is_some) {
+            self.realign(&request.spans, timelines, cpus).await;
         }
         let mut attribution = Attribution::default();
         resolved.trouble |= (self.gather(&request.spans, timelines, cpus, &mut attribution)).await;
