@@ -86,6 +86,9 @@ impl Books {
         let Some(batch) = self.batch.as_mut().filter(|batch| !batch.is_empty()) else {
             return;
         };
+        for later in self.session.unsent_marks() {
+            batch.push(later, &[], Kind::Aside);
+        }
         for index in 0..batch.request.spans.len() {
             if let Some(mark) = self.session.visit(batch.request.spans[index].cpu) {
                 batch.push(mark, &[], Kind::Aside);

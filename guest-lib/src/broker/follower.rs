@@ -15,7 +15,7 @@ use super::collector::Collect;
 use super::laps::Kind;
 use super::session::Purpose;
 use super::spans::Tracker;
-use super::watch::Watch;
+use super::watch::{Taken, Watch};
 use crate::sys::thread;
 use crate::{Gap, Options, Result, Target};
 
@@ -40,14 +40,14 @@ pub(super) struct Follower {
     spans: Vec<Span>,
 }
 
-/// Gives `each` the measured thread's spans up to its own `mark`. Returns whether some were lost.
+/// Gives `each` the measured thread's spans up to its own `mark`.
 #[inline(always)]
 fn spans_until(
     mark: Mark,
     watch: Option<&mut Watch>,
     blind: Option<(Blind, Mark)>,
     mut each: impl FnMut(Span),
-) -> bool {
+) -> Taken {
     let (cpu, to) = (mark.cpu.unwrap_or_else(thread::cpu), Edge::Mark(mark.tag));
     let Some(watch) = watch else {
         if let Some((_, first)) = blind {
@@ -58,7 +58,7 @@ fn spans_until(
             };
             each(Span { cpu, from, to });
         }
-        return false;
+        return Taken::default();
     };
     // A span that begins during the mark holds none of the measured code.
     let mut each = |span: Span| match span.from {
@@ -74,7 +74,7 @@ fn spans_until(
     };
     watch.tracker.learn(Some(cpu));
     watch.tracker.cut(to, to).into_iter().for_each(each);
-    taken.lost
+    taken
 }
 
 impl Follower {
@@ -138,9 +138,10 @@ impl Follower {
     pub fn settle_own(&mut self, release: bool) {
         let mark = self.books.session.mark(Purpose::Edge);
         let (shared, books) = (self.shared(), &mut self.books);
-        if spans_until(mark, self.watches.first_mut(), self.blind, |span| {
+        let taken = spans_until(mark, self.watches.first_mut(), self.blind, |span| {
             books.push(span)
-        }) {
+        });
+        if taken.lost {
             books.account.lose(Gap::LostRecords);
         }
         self.watches.iter_mut().for_each(|watch| watch.muffle(true));
@@ -166,10 +167,14 @@ impl Follower {
             Kind::Unwanted
         };
         let spans = &mut self.spans;
-        lost |= spans_until(mark, self.watches.first_mut(), self.blind, |span| {
+        let taken = spans_until(mark, self.watches.first_mut(), self.blind, |span| {
             spans.extend(wanted.then_some(span));
         });
-        let mut waited = self.books.lap(mark, spans, kind, lost && wanted);
+        let mut waited = self
+            .books
+            .lap(mark, spans, kind, (lost || taken.lost) && wanted);
+        // A switch fell on the mark, and the work on it came after.
+        waited |= taken.latest != 0 && matches!(spare, Spare::Next);
         if let Some(switches) = switches {
             self.blind = Blind::unless_switched(switches).zip(Some(mark));
             waited |= self.blind.is_none();

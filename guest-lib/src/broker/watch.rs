@@ -36,6 +36,7 @@ pub(super) struct Watch {
 }
 
 /// What came of reading a ring.
+#[derive(Default)]
 pub(super) struct Taken {
     /// The time of the last record, or 0.
     pub latest: u64,
