@@ -30,9 +30,18 @@ pub struct Counter {
     pub index: usize,
     /// The most that it can count in a nanosecond, if anything limits that.
     pub max_rate: Option<f64>,
+    /// Likewise in a cycle.
+    pub max_per_cycle: Option<f64>,
 }
 
 impl Counter {
+    /// With the limit that the clock of `run` sets, if its cycles were counted.
+    fn in_run(self, run: &Run) -> Self {
+        let by_cycles = (self.max_per_cycle.zip(run.max_gigahertz())).map(|(each, clock)| each * clock);
+        let max_rate = self.max_rate.into_iter().chain(by_cycles).reduce(f64::min);
+        Self { max_rate, ..self }
+    }
+
     /// The most of `count` that can fall in `ns`.
     fn most(&self, count: u64, ns: u64) -> u64 {
         match self.max_rate {
@@ -215,7 +224,7 @@ impl Sums {
         let part = |whole: u64| round(whole as f64 * ns.value.min(length) as f64 / length as f64);
         let ours = part(run.guest_ns).min(run.guest_ns);
         for (counter, rate, tally) in &mut self.counters {
-            let count = run.count(counter.index);
+            let (count, counter) = (run.count(counter.index), counter.in_run(run));
             let low = count.value - counter.most(count.value, length.saturating_sub(ns.low));
             let high = counter.most(count.value, ns.high).max(low);
             let value = rate

@@ -15,6 +15,8 @@ pub struct Batch {
     pub(crate) marks: Vec<Mark>,
     pub(crate) spans: Vec<Span>,
     pub(crate) regions: Vec<Region>,
+    /// As in [`Describe`](vpapi_protocol::Describe).
+    pub marks_interrupt: bool,
 }
 
 /// A region has the batch's marks and spans from the previous region's up to these indices.
@@ -27,6 +29,11 @@ pub(crate) struct Region {
 }
 
 impl Batch {
+    /// Whether some of its marks have no address, and must be looked for among all exits.
+    pub fn has_marks_without_address(&self) -> bool {
+        self.marks.iter().any(|mark| mark.nudged)
+    }
+
     /// How many regions the answer has tallies for.
     pub fn wanted_regions(&self) -> usize {
         self.regions.iter().filter(|region| region.wanted).count()
@@ -48,6 +55,7 @@ impl From<&Resolve> for Batch {
             marks,
             spans,
             regions: vec![region],
+            marks_interrupt: false,
         }
     }
 }
@@ -75,6 +83,7 @@ impl From<&ResolveLaps> for Batch {
             marks,
             spans,
             regions,
+            marks_interrupt: false,
         }
     }
 }

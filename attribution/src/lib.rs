@@ -33,6 +33,6 @@ pub use clock_sync::ClockSync;
 pub use query::{Query, Request, Step};
 pub use timeline::{Count, Run, Timeline};
 pub use trace::{Traced, replay};
-pub use vcpu::{GroupValues, Record, RingLevel, Vcpu, VcpuId};
+pub use vcpu::{CYCLES, GroupValues, Record, RingLevel, Vcpu, VcpuId};
 pub use vcpus::Vcpus;
 pub use vm::{Event, SessionId, Vm};

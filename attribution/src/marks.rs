@@ -4,6 +4,8 @@
 //! takes milliseconds. Two facts narrow that down. A guest cannot read its clock while its vCPU is
 //! not running, which tightens the bounds. And each mark's exit follows its first timestamp by
 //! nearly the same time, so one offset puts many marks on exits at once, which moves only estimates.
+//!
+//! A mark that is known to have trapped is one of the traps near it, and often the only one.
 
 use std::cmp::Reverse;
 
@@ -128,6 +130,9 @@ impl Search {
             vcpus,
         );
         for index in some.clone() {
+            if batch.marks_interrupt {
+                narrow_to_traps(&batch.marks[index], &mut self.placed[index], clock, vcpus);
+            }
             if let Some(exit) = self.own_exit(&batch.marks, index) {
                 self.placed[index] = exit.placed();
                 batch.marks[index]
@@ -135,7 +140,7 @@ impl Search {
                     .inspect(|&cpu| vcpus.learn(cpu, exit.vcpu));
             }
         }
-        (!some.is_empty()).then_some(2 * REACH * some.len())
+        (!some.is_empty()).then_some((2 * REACH + 2 * CONVERSION) * some.len())
     }
 
     /// The exit of the mark at `index`, if its time leaves one with its address, which can be no
@@ -211,6 +216,20 @@ fn align(clock: &mut ClockSync, times: impl IntoIterator<Item = u64>, timeline: 
         if let Some((exit, _)) = timeline.absence(high).filter(|&(exit, _)| exit >= low) {
             clock.guest_then_host(time, exit);
         }
+    }
+}
+
+/// Narrows a mark that has trapped, and the clocks' offset, to the traps that it can have been.
+fn narrow_to_traps(mark: &Mark, placed: &mut Placed, clock: &mut ClockSync, vcpus: &Vcpus) {
+    let is_edge = mark.nudged && mark.tag < MARK_TAGS / 2 && !clock.has_stepped();
+    if let Some(timeline) = timeline(mark.cpu, vcpus).filter(|_| is_edge)
+        && let HostTime { low, high, .. } = window(mark, clock)
+        && let Some([first, last]) = timeline.traps(low..=high)
+    {
+        placed.time = HostTime::between(first, placed.time.value, last);
+        let entry = timeline.absence(first).map_or(first, |(_, entry)| entry);
+        clock.guest_then_host(mark.before, last);
+        clock.host_then_guest(entry, mark.after);
     }
 }
 

@@ -27,6 +27,12 @@ pub struct Run {
     pub end: u64,
     /// Time in the guest: less than from start to end if the run was merged.
     pub guest_ns: u64,
+    /// Its cycles in all modes, or 0 if they were not counted.
+    pub(crate) cycles: u64,
+    /// Its exit had the reason that a mark's has.
+    is_trap: bool,
+    /// It stands for several, because they were merged, or their records were skipped or lost.
+    hides_exits: bool,
     counts: SmallVec<[Count; 2]>,
 }
 
@@ -34,6 +40,17 @@ impl Run {
     /// What the counter with this index counted in it.
     pub fn count(&self, counter: usize) -> Count {
         self.counts.get(counter).copied().unwrap_or_default()
+    }
+
+    /// The fastest that its CPU's clock can have gone, if it is long enough to show that.
+    pub(crate) fn max_gigahertz(&self) -> Option<f64> {
+        const SHORTEST_NS: u64 = 50_000;
+        /// A guest that may idle without an exit seems slower than it is.
+        const SLOWEST: f64 = 2.0;
+        /// The clock can change during a run.
+        const MARGIN: f64 = 1.25;
+        (self.cycles > 0 && self.guest_ns >= SHORTEST_NS && !self.hides_exits)
+            .then(|| (self.cycles as f64 / self.guest_ns as f64).max(SLOWEST) * MARGIN)
     }
 
     pub(crate) fn is_merged(&self) -> bool {
@@ -58,7 +75,7 @@ impl Run {
     }
 
     fn absorb(&mut self, next: &Self) {
-        self.end = next.end;
+        (self.end, self.is_trap, self.hides_exits) = (next.end, next.is_trap, true);
         self.guest_ns += next.guest_ns;
         for (counter, theirs) in next.counts.iter().enumerate() {
             let ours = self.count_mut(counter);
@@ -75,6 +92,8 @@ pub struct Timeline {
     /// The start of the run that has not ended yet.
     open: Option<u64>,
     since: u64,
+    /// Some of that run's records were lost.
+    lost_records: bool,
 }
 
 impl Timeline {
@@ -84,6 +103,7 @@ impl Timeline {
             runs: Vec::new(),
             open: None,
             since,
+            lost_records: false,
         }
     }
 
@@ -96,32 +116,65 @@ impl Timeline {
         &self.runs
     }
 
-    pub(crate) fn open_since(&self) -> Option<u64> {
+    /// The start of the run that has not ended, if the vCPU may be in the guest.
+    pub fn open_since(&self) -> Option<u64> {
         self.open
     }
 
-    /// The vCPU enters the guest. An open run ends here: its exit was not seen.
+    /// The vCPU enters the guest. An open run ends here: its exit was not seen. If it is not known
+    /// just when the counters were read between two runs, the second begins before the first ends.
+    #[inline]
     pub(crate) fn enter(&mut self, time: u64) {
         if self.open.is_some() {
             self.exit(time);
         }
-        self.open = Some(time.max(self.latest()));
+        self.open = Some(time.max(self.runs.last().map_or(self.since, |run| run.start + 1)));
     }
 
     /// The vCPU leaves the guest. If its entry was not seen, the run starts at the last exit.
+    #[inline]
     pub(crate) fn exit(&mut self, time: u64) {
-        let start = self.open.take().unwrap_or(self.latest());
-        let end = time.max(start + 1);
+        let latest = self.latest();
+        let start = self.open.take().unwrap_or(latest);
+        let end = time.max(start.max(latest) + 1);
         self.runs.push(Run {
             start,
             end,
             guest_ns: end - start,
+            cycles: 0,
+            is_trap: false,
+            hides_exits: std::mem::take(&mut self.lost_records) || start <= latest,
             counts: SmallVec::from_buf(Default::default()),
         });
     }
 
+    /// Notes that the latest exit had the reason that a mark's has.
+    #[inline]
+    pub(crate) fn note_trap(&mut self) {
+        self.runs.last_mut().into_iter().for_each(|run| run.is_trap = true);
+    }
+
+    /// The first and the last such exit `within` some times. `None` if there is none, or if one
+    /// may have gone unrecorded.
+    pub(crate) fn traps(&self, within: RangeInclusive<u64>) -> Option<[u64; 2]> {
+        /// Limits a hostile request's work.
+        const MOST_RUNS: usize = 64;
+        let (mut found, first) = (None, self.first_ending_after(within.start().saturating_sub(1)));
+        for run in self.runs[first..].iter().take(MOST_RUNS) {
+            if run.hides_exits {
+                return None;
+            } else if run.end > *within.end() {
+                return found;
+            } else if run.is_trap {
+                found = Some([found.map_or(run.end, |[first, _]| first), run.end]);
+            }
+        }
+        found.filter(|_| self.runs.len() - first <= MOST_RUNS && !self.lost_records)
+    }
+
     /// Records were lost, so all from the latest entry to the next record is one run.
     pub(crate) fn lose_records(&mut self) {
+        self.lost_records = true;
         if self.open.is_none() {
             self.open = self.runs.pop().map(|run| run.start);
         }

@@ -3,6 +3,9 @@
 //! Each exit has a record. Each group of counters is sampled at each entry, so what it counted
 //! between two of its samples belongs to the run that the first one began. A group that is off the
 //! PMU takes no sample, so the timeline knows exactly which runs each counter saw.
+//!
+//! Where exits are too frequent for that, the group is sampled at some of them only. Such a sample
+//! is an exit and an entry at one time, so its runs also hold the time outside the guest.
 
 use std::borrow::Cow;
 
@@ -12,6 +15,9 @@ use crate::timeline::Timeline;
 
 /// A vCPU, by the id of its thread.
 pub type VcpuId = i32;
+
+/// The index of a counter of cycles in all modes that no session has asked for. It narrows bounds.
+pub const CYCLES: usize = usize::MAX;
 
 /// Something that the host saw of one vCPU. Times are the host's, and ids are perf's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,7 +186,10 @@ impl Vcpu {
                 group.members.retain(|member| member.counter != counter);
                 !group.members.is_empty()
             }),
-            Record::Exit { time, .. } => timeline.exit(time),
+            Record::Exit { time, mark } => {
+                timeline.exit(time);
+                mark.inspect(|_| timeline.note_trap());
+            }
             Record::Entry { time, ref values } => {
                 let Some(group) = position(values.group).map(|index| &mut groups[index]) else {
                     return;
@@ -240,7 +249,10 @@ impl Group {
                 continue;
             };
             if let (Some(run), Some(latest)) = (&mut run, member.latest) {
-                run.credit(member.counter, count.saturating_sub(latest));
+                match member.counter {
+                    CYCLES => run.cycles += count.saturating_sub(latest),
+                    counter => run.credit(counter, count.saturating_sub(latest)),
+                }
             }
             if at_entry || member.latest.is_some_and(|latest| latest < count) {
                 member.latest = Some(count);

@@ -1,6 +1,7 @@
 //! All that attribution knows of one VM: its vCPUs' timelines, and its sessions.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use vpapi_protocol::limits::{MARK_LANES, MARK_STRIDE, MARK_TAGS, MAX_LAPS};
@@ -139,6 +140,12 @@ impl Vm {
         slots
             .filter(|_| self.sessions.len() < MARK_LANES.into())
             .find(is_free)
+    }
+
+    /// The addresses from the first of the sessions' mark instructions to the last.
+    pub fn mark_addresses(&self) -> Range<u64> {
+        let (first, last) = (self.sessions.keys().next(), self.sessions.keys().next_back());
+        first.zip(last).map_or(0..0, |(first, last)| *first..last.saturating_add(SLOT_BYTES))
     }
 
     /// The counters of a session.

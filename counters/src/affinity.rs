@@ -20,3 +20,13 @@ pub fn usable() -> io::Result<impl Iterator<Item = u32>> {
     sched_setaffinity(None, &home)?;
     usable
 }
+
+/// Moves to `cpu` for as long as `there` takes. `None` if the thread may not.
+pub fn visit<T>(cpu: u32, there: impl FnOnce() -> T) -> Option<T> {
+    let (home, mut only) = (sched_getaffinity(None).ok()?, CpuSet::new());
+    only.set(Some(cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU)?);
+    sched_setaffinity(None, &only).ok()?;
+    let outcome = there();
+    let _ = sched_setaffinity(None, &home);
+    Some(outcome)
+}

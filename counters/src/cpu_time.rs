@@ -174,7 +174,8 @@ impl Interval {
             && self.steal_ns() <= self.wall_ns.saturating_add(MAX_EXCESS_NS)
     }
 
-    fn steal_ns(&self) -> u64 {
+    /// The steal of the vCPU that the task began on.
+    pub fn steal_ns(&self) -> u64 {
         self.vcpu[1].steal_ns.saturating_sub(self.vcpu[0].steal_ns)
     }
 
@@ -221,6 +222,13 @@ impl Totals {
         self.estimate |= interval.switched && interval.steal_ns() > 0;
         let Split { ran, stolen } = interval.split(self.accounting);
         (self.ran, self.stolen) = (self.ran + ran, self.stolen + stolen);
+    }
+
+    /// Adds `cpu_ns` by a clock that includes steal, of which the task is known to have `ran` a part.
+    pub fn add_measured(&mut self, cpu_ns: u64, ran: Bounded<u64>) {
+        let [low, value, high] = [ran.low, ran.value, ran.high].map(|ns| ns.min(cpu_ns));
+        self.ran = self.ran + Bounded { low, value, high };
+        self.stolen = self.stolen + Bounded::between(cpu_ns - high, cpu_ns - value, cpu_ns - low);
     }
 
     /// Adds an interval for which there are no samples of steal.

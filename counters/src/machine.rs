@@ -97,6 +97,11 @@ impl Machine {
         Some(value.starts_with(['Y', '1']))
     }
 
+    /// Whether KVM lets the CPU deliver a guest's interrupts with no exit, by APICv or AVIC.
+    pub fn posts_interrupts(&self) -> bool {
+        ["enable_apicv", "avic"].iter().any(|name| self.kvm_parameter(name) == Some(true))
+    }
+
     /// Whether KVM is set to hand the whole PMU to guests. A hardware event that does not exclude
     /// guests then fails to open, or stops such VMs from starting.
     pub fn has_mediated_vpmu(&self) -> bool {

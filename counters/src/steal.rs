@@ -52,28 +52,8 @@ pub fn read(each: impl FnMut(CpuLine)) -> io::Result<()> {
 }
 
 /// Calls `each` with the `cpu` lines at the start of `stat`.
-pub fn read_from(mut stat: impl Read, mut each: impl FnMut(CpuLine)) -> io::Result<()> {
-    let (mut buffer, mut held) = ([0; 2048], 0);
-    loop {
-        let filled = match stat.read(&mut buffer[held..]) {
-            Ok(0) => return Ok(()),
-            Ok(read) => held + read,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(error) => return Err(error),
-        };
-        let whole = buffer[..filled]
-            .iter()
-            .rposition(|&byte| byte == b'\n')
-            .map_or(0, |at| at + 1);
-        for line in buffer[..whole].split_inclusive(|&byte| byte == b'\n') {
-            match CpuLine::parse(line) {
-                Some(line) => each(line),
-                None => return Ok(()),
-            }
-        }
-        buffer.copy_within(whole..filled, 0);
-        held = filled - whole;
-    }
+pub fn read_from(stat: impl Read, mut each: impl FnMut(CpuLine)) -> io::Result<()> {
+    crate::lines::for_each(stat, |line| CpuLine::parse(line).map(&mut each).is_some())
 }
 
 #[cfg(test)]

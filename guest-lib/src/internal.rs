@@ -17,3 +17,4 @@ pub fn finish_regions() -> crate::Result<Option<std::path::PathBuf>> {
 pub fn gap_number(gap: crate::Gap) -> u8 {
     gap.number()
 }
+pub use crate::sys::thread::switches;

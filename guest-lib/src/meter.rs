@@ -36,6 +36,16 @@ pub trait Meter: Send {
     /// that fails. It may run in a signal handler, so it must not allocate.
     fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()>;
 
+    /// The most that a counter can count in a microsecond of a task's CPU time, if that is known.
+    fn max_rate(&self, _counter: usize) -> Option<u64> {
+        None
+    }
+
+    /// Whether it has records of when the measured code ran. It must have been started.
+    fn follows_switches(&self) -> bool {
+        false
+    }
+
     /// Whether a read must do without the meter for now, as [`Throttle`](crate::throttle) explains.
     fn is_throttled(&mut self) -> bool {
         false

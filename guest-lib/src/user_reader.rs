@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use vpapi_counters::clock;
-use vpapi_counters::perf::{UserCount, UserPage};
+use vpapi_counters::perf::{Anchor, UserCount, UserPage};
 
 use crate::{Gap, Reading, Source};
 
@@ -18,6 +18,8 @@ pub(crate) const RECHECK_NS: u64 = 1_000_000;
 pub struct UserReader {
     page: Arc<UserPage>,
     base: UserCount,
+    /// An earlier read, and the count since the base then.
+    anchor: (Anchor, i64),
     latest: i64,
     /// Only for a vPMU's counter of instructions or cycles.
     check: Option<Cell<Check>>,
@@ -38,6 +40,7 @@ impl UserReader {
         Self {
             page,
             base,
+            anchor: Default::default(),
             latest: 0,
             check: check_from.map(|time| {
                 Cell::new(Check {
@@ -49,13 +52,24 @@ impl UserReader {
         }
     }
 
-    /// Gives the count since the base, unless the counter has left the PMU since then.
+    /// Gives the count since the base, unless it needs a [new anchor](Self::renew_anchor).
     #[inline(always)]
     pub(crate) fn read(&mut self, value: &mut i64) -> bool {
-        match self.page.read() {
-            Some(now) if now.off_ns == self.base.off_ns => {
+        let Some(since) = self.page.count_since(&self.anchor.0) else {
+            return false;
+        };
+        self.latest = self.anchor.1.wrapping_add_unsigned(since);
+        *value = self.latest;
+        true
+    }
+
+    /// Like [`read`](Self::read), unless the counter has left the PMU since the base.
+    #[inline]
+    pub(crate) fn renew_anchor(&mut self, value: &mut i64) -> bool {
+        match self.page.read_anchor() {
+            Some((now, anchor)) if now.off_ns == self.base.off_ns => {
                 self.latest = now.count.wrapping_sub(self.base.count).cast_signed();
-                *value = self.latest;
+                (*value, self.anchor) = (self.latest, (anchor, self.latest));
                 true
             }
             _ => false,

@@ -17,8 +17,13 @@ pub mod capability {
     pub const FIGURES: u64 = 1 << 1;
     /// `StartSampling` and `TakeSamples`.
     pub const SAMPLING: u64 = 1 << 2;
+    /// `Describe` and `GetMaxRates`.
+    pub const DETAIL: u64 = 1 << 3;
+    /// No messages. The agent keeps this bit only if its host delivers a guest's interrupts to
+    /// itself with no exit, as APICv and AVIC do.
+    pub const POSTED_INTERRUPTS: u64 = 1 << 4;
     /// All that this build knows.
-    pub const ALL: u64 = COUNTING | FIGURES | SAMPLING;
+    pub const ALL: u64 = COUNTING | FIGURES | SAMPLING | DETAIL | POSTED_INTERRUPTS;
 }
 
 /// The guest's first message.

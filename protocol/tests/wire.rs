@@ -95,6 +95,18 @@ fn sampling_frames_are_pinned() {
 }
 
 #[test]
+fn detail_frames_are_pinned() {
+    let describe = Describe {
+        totals_only: true,
+        marks_interrupt: false,
+    };
+    pinned(describe, 12, &[1, 0]);
+    pinned(Described, 0x800c, &[]);
+    pinned(GetMaxRates(Selection::default()), 13, &[0, 0, 0, 0]);
+    pinned(MaxRates(vec![Some(7), None]), 0x800d, &[2, 1, 7, 0]);
+}
+
+#[test]
 fn lap_frames_are_pinned() {
     let mark = Mark {
         tag: 3,

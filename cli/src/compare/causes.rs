@@ -20,6 +20,8 @@ pub enum Cause {
     SlowerInstructions,
     Waiting,
     Unexplained,
+    /// Listed only where a side has a figure for it.
+    Measuring,
 }
 
 impl Cause {
@@ -31,6 +33,7 @@ impl Cause {
             Self::SlowerInstructions => "slower instructions",
             Self::Waiting => "waiting",
             Self::Unexplained => "unexplained",
+            Self::Measuring => "measuring",
         }
     }
 }
@@ -49,6 +52,9 @@ struct Run {
     occupied: Option<f64>,
     steal: Option<f64>,
     overhead: Option<f64>,
+    /// What vpapi itself cost: the vPMU's part of the CPU time, and the agent's part of the steal.
+    counting: f64,
+    agent: f64,
     instructions: Option<f64>,
     cycles: Option<f64>,
     /// The part of the CPU time in which instructions were counted.
@@ -77,6 +83,8 @@ impl Run {
                 .or(get(RAN)),
             steal: get(STEAL),
             overhead: get(OVERHEAD),
+            counting: get(COUNTING).unwrap_or(0.0),
+            agent: get(AGENT_STEAL).unwrap_or(0.0),
             instructions: get(INSTRUCTIONS).filter(|&count| count > 0.0),
             cycles: get(CYCLES).filter(|&count| count > 0.0),
             counted: in_user_mode.filter(|_| !counts_kernel).unwrap_or(1.0),
@@ -140,9 +148,11 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
     };
     let at_baseline_price = |run: &Run| Some(run.instructions? * per_instruction?);
 
+    let measuring = |run: &Run| Some((run.counting + run.agent) / threads);
+
     let figures: [(Cause, Figure); 5] = [
-        (Cause::Steal, &|run| Some(run.steal? / threads)),
-        (Cause::HostOverhead, &|run| Some(run.overhead? / threads)),
+        (Cause::Steal, &|run| Some((run.steal? - run.agent) / threads)),
+        (Cause::HostOverhead, &|run| Some((run.overhead? - run.counting).max(0.0) / threads)),
         (Cause::MoreInstructions, &|run| {
             Some(at_baseline_price(run)? / threads)
         }),
@@ -167,6 +177,7 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
             .filter(|(_, part)| part.ns.is_some());
         Some(
             run.wall
+                - measuring(run)?
                 - known
                     .filter_map(|((_, figure), _)| figure(run))
                     .sum::<f64>(),
@@ -176,6 +187,12 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
         cause: Cause::Unexplained,
         ns: rest,
     });
+    if (baseline.iter().chain(&other)).any(|run| measuring(run) > Some(0.0)) {
+        parts.push(Part {
+            cause: Cause::Measuring,
+            ns: change(&measuring),
+        });
+    }
     parts
 }
 
@@ -218,6 +235,20 @@ mod tests {
             (INSTRUCTIONS, 2400),
         ];
         assert_eq!(split(BARE, &guest), [100, 50, 200, 300, 70, 0].map(Some));
+    }
+
+    #[test]
+    fn the_agents_work_and_the_cost_of_counting_are_a_cause_of_their_own() {
+        let guest = [
+            (WALL, 1400),
+            (RAN, 1300),
+            (STEAL, 100),
+            (AGENT_STEAL, 40),
+            (OVERHEAD, 300),
+            (COUNTING, 250),
+            (INSTRUCTIONS, 2000),
+        ];
+        assert_eq!(split(BARE, &guest), [60, 50, 0, 0, 0, 0, 290].map(Some));
     }
 
     #[test]

@@ -93,6 +93,7 @@ pub fn advice(scope: &Scope) -> Option<String> {
         .all(|name| scope.figures.contains_key(*name));
     let needs = |part: &Part| match part.cause {
         _ if part.ns.is_some() => None,
+        Cause::Measuring => None,
         Cause::Steal => Some("a steal clock"),
         Cause::HostOverhead => Some("a broker"),
         Cause::MoreInstructions | Cause::SlowerInstructions => {

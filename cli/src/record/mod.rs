@@ -22,6 +22,10 @@ pub mod names {
     pub const STEAL: &str = "steal_ns";
     /// Its part of the host's work for the VM.
     pub const OVERHEAD: &str = "host_overhead_ns";
+    /// The CPU time that a vPMU's counters added to its context switches.
+    pub const COUNTING: &str = "counting_cost_ns";
+    /// The part of its steal in which the agent may have worked for this VM.
+    pub const AGENT_STEAL: &str = "agent_steal_ns";
     /// CPU time without steal.
     pub const RAN: &str = "corrected_cpu_ns";
     pub const CORRECTED_WALL: &str = "corrected_wall_ns";

@@ -2,15 +2,21 @@
 //! lose the others' counts.
 
 use anyhow::{Result, bail};
-use vpapi::{ErrorKind, EventSet, Options, Source, Target};
+use vpapi::{Config, ErrorKind, EventSet, Options, Source, Target};
 
 use super::whole_guest;
 use crate::record::{Run, Value, Values};
+
+const TOO_COSTLY: &str = "the command switches so often that following it would slow it down (--follow does)";
 
 pub struct EventSets {
     options: Options,
     /// Each set, with its component and source.
     sets: Vec<((String, Source), EventSet)>,
+    /// The broker's events again, for the whole guest.
+    standby: Option<EventSet>,
+    /// It has taken the place of the sets that followed the command.
+    has_stopped_following: bool,
 }
 
 impl EventSets {
@@ -21,6 +27,8 @@ impl EventSets {
         Self {
             options,
             sets: Vec::new(),
+            standby: None,
+            has_stopped_following: false,
         }
     }
 
@@ -46,18 +54,23 @@ impl EventSets {
         drop(names);
         let component = name.split_once(":::").map_or("", |parts| parts.0);
         let component = component.to_ascii_lowercase();
-        let mut whole_guest = self.options;
-        (whole_guest.target, whole_guest.inherit) = (Target::Guest, false);
         let set_of = |options| {
             let mut set = EventSet::with_options(options);
             set.add(name).map(|()| set)
         };
-        let alone = match set_of(self.options) {
+        let mut alone = match set_of(self.options) {
             Err(error) if error.kind() == ErrorKind::Forbidden && is_perf(&component) => {
-                set_of(whole_guest).or(Err(error))
+                set_of(for_whole_guest(self.options)).or(Err(error))
             }
             alone => alone,
         }?;
+        // A vPMU is programmed anew at each context switch, which costs far more than the broker.
+        let is_free_to_choose = |config: &Config| config.broker.is_some() && config.source.is_none();
+        if alone.source(0) == Some(Source::Vpmu) && Config::get().is_ok_and(is_free_to_choose) {
+            let mut brokered = self.options;
+            brokered.source = Some(Source::Broker);
+            alone = set_of(brokered).unwrap_or(alone);
+        }
         let key = (component, alone.source(0).unwrap_or(Source::Kernel));
         // A set refuses a second spelling of one of its events.
         let takes_it = |(own, set): &&mut (_, EventSet)| {
@@ -80,8 +93,58 @@ impl EventSets {
         })
     }
 
+    /// The hardware events that `source` counts, and how.
+    pub fn events_of(&self, source: Source) -> Option<(Vec<&str>, Options)> {
+        let (_, set) = (self.sets.iter()).find(|(key, _)| is_perf(&key.0) && key.1 == source)?;
+        Some((set.events().collect(), set.options()))
+    }
+
+    /// Prepares to [stop following](Self::stop_following) the command, if the broker follows it.
+    pub fn add_standby(&mut self) {
+        let followed = self.events_of(Source::Broker);
+        let followed = followed.filter(|(_, options)| options.target != Target::Guest);
+        self.standby = followed.and_then(|(names, options)| {
+            let mut set = EventSet::with_options(for_whole_guest(options));
+            names.iter().try_for_each(|name| set.add(name)).ok()?;
+            Some(set)
+        });
+    }
+
+    pub fn has_standby(&self) -> bool {
+        self.standby.is_some()
+    }
+
+    /// Whether some counts are, or may become, those of the whole guest.
+    pub fn may_count_whole_guest(&self) -> bool {
+        self.has_standby() || self.sets.iter().any(|(_, set)| is_whole_guest(set))
+    }
+
+    /// The count so far of one event.
+    pub fn read_one(&mut self, name: &str) -> Option<i64> {
+        self.sets.iter_mut().find_map(|(_, set)| {
+            let index = set.events().position(|own| own == name)?;
+            Some(set.read().ok()?.get(index)?.value)
+        })
+    }
+
+    /// Takes the whole guest's counts in place of the broker's for the command, and closes the
+    /// sets that have nothing but the `unasked` event. Returns whether perf still follows it.
+    pub fn stop_following(&mut self, unasked: Option<&str>, run: &mut Run) -> bool {
+        let is_brokered = |key: &(String, Source)| is_perf(&key.0) && key.1 == Source::Broker;
+        let brokered = self.sets.iter_mut().find(|(key, _)| is_brokered(key));
+        if let Some(((_, set), standby)) = brokered.zip(self.standby.take()) {
+            (*set, self.has_stopped_following) = (standby, true);
+        }
+        let is_unasked = |set: &EventSet| set.events().eq(unasked);
+        for (_, set) in self.sets.extract_if(.., |(_, set)| is_unasked(set)) {
+            withdraw(&set, TOO_COSTLY, run);
+        }
+        (self.sets.iter()).any(|(key, set)| is_perf(&key.0) && !is_whole_guest(set))
+    }
+
     /// The sets that were added first are started last, and read first.
     pub fn start(&mut self, run: &mut Run) {
+        self.standby.take_if(|set| set.start().is_err());
         for (_, set) in self.sets.iter_mut().rev() {
             if let Err(error) = set.start() {
                 withdraw(set, &error.to_string(), run);
@@ -99,22 +162,35 @@ impl EventSets {
 
     /// Turns the counts that rest on perf's following the command into unknowns.
     pub fn withdraw_perf_events(&self, run: &mut Run, cause: &str) {
-        let of_perf = (self.sets.iter()).filter(|(key, _)| is_perf(&key.0));
+        let of_perf = (self.sets.iter()).filter(|(key, set)| is_perf(&key.0) && !is_whole_guest(set));
         of_perf.for_each(|(_, set)| withdraw(set, cause, run));
     }
 
-    /// Likewise for the counts that are the whole guest's.
-    pub fn withdraw_whole_guest(&self, run: &mut Run, cause: &str) {
-        let of_guest = (self.sets.iter()).filter(|(_, set)| set.options().target == Target::Guest);
-        of_guest.for_each(|(_, set)| withdraw(set, cause, run));
+    /// Turns the counts that are the whole guest's into the command's estimates, given the time of
+    /// the other tasks. With an `objection` they are unknown.
+    pub fn judge_whole_guest(&self, run: &mut Run, others_ns: Option<u64>, objection: Option<&str>) {
+        let reason = match self.has_stopped_following {
+            true => TOO_COSTLY,
+            false => "kernel.perf_event_paranoid lets the broker count only the whole guest",
+        };
+        for (_, set) in self.sets.iter().filter(|(_, set)| is_whole_guest(set)) {
+            if let Some(objection) = objection {
+                withdraw(set, &format!("{reason}, and {objection}"), run);
+            }
+            for (index, name) in set.events().enumerate() {
+                if let Some(value) = run.values.get_mut(name) {
+                    whole_guest::as_estimate(value, others_ns, set.max_rate(index));
+                }
+            }
+        }
     }
 
     pub fn read_into(&mut self, run: &mut Run) {
         for (_, set) in &mut self.sets {
-            let is_whole_guest = set.options().target == Target::Guest;
+            let is_estimate = is_whole_guest(set);
             let value = |reading| {
                 let mut value = Value::from(reading);
-                is_whole_guest.then(|| whole_guest::as_estimate(&mut value));
+                value.estimate |= is_estimate;
                 value
             };
             match set.read() {
@@ -127,6 +203,15 @@ impl EventSets {
             }
         }
     }
+}
+
+fn for_whole_guest(mut options: Options) -> Options {
+    (options.target, options.inherit) = (Target::Guest, false);
+    options
+}
+
+fn is_whole_guest(set: &EventSet) -> bool {
+    set.options().target == Target::Guest
 }
 
 /// Whether perf counts the events of a component, whose name is in lower case.

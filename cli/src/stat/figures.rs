@@ -9,9 +9,10 @@ use crate::child::Usage;
 use crate::record::names::*;
 use crate::record::{Run, Value};
 
-const PERF_CLOCK: &str = "perf::TASK-CLOCK";
+pub const PERF_CLOCK: &str = "perf::TASK-CLOCK";
 const VM_STEAL: &str = "vm:::steal_ns";
 const VM_RAN: &str = "vm:::run_ns";
+const VM_AGENT: &str = "vm:::agent_ns";
 const VM_OVERHEAD: &str = "vm:::host_overhead_ns";
 pub const KERNEL_STEAL: &str = "stealtime:::TOTAL";
 const SWITCHES: &str = "context_switches";
@@ -24,8 +25,9 @@ const CLOCK_EXCESS: (f64, f64) = (0.1, 2e6);
 const ENERGY: &str = "energy";
 const STORAGE: [&str; 2] = ["io:::read_bytes", "io:::write_bytes"];
 /// Left out where the host cannot see them.
-const OF_THE_VM: [&str; 6] = [
+const OF_THE_VM: [&str; 7] = [
     VM_RAN,
+    VM_AGENT,
     "vm:::exits",
     "vm:::disk_read_bytes",
     "vm:::disk_write_bytes",
@@ -207,6 +209,11 @@ impl Figures {
                 (RAN, estimate(ran)),
                 (CORRECTED_WALL, estimate(wall - stolen / threads)),
             ]);
+            // The agent's time is steal only where it shares a CPU with a vCPU.
+            derived.extend(get(VM_AGENT).map(|agent| {
+                let part = (agent.number() / vm.steal_ns.max(1) as f64).min(1.0);
+                (AGENT_STEAL, estimate(stolen * part))
+            }));
             let part = |overhead: &Value| {
                 (
                     OVERHEAD,

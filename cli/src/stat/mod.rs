@@ -2,28 +2,32 @@
 
 mod event_sets;
 mod figures;
+mod intervals;
 mod regions;
 mod report;
 mod saver;
+mod switch_budget;
+mod vpmu_cost;
 mod whole_guest;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use vpapi_counters::{job::Job, machine::Machine};
+use vpapi_counters::{job::Job, machine::Machine, schedstat};
 
 use self::event_sets::EventSets;
-use self::figures::Figures;
+use self::figures::{Figures, PERF_CLOCK};
+use self::intervals::Intervals;
 use self::regions::Collector;
 use self::saver::Saver;
-use crate::child::{self, CannotRun, Running, Signals, Suspended};
+use self::switch_budget::SwitchBudget;
+use crate::child::{self, CannotRun, Signals, Suspended};
 use crate::exec_watcher::ExecWatcher;
 use crate::human::duration;
-use crate::record::{Description, Record, Run, Values, names};
+use crate::record::{Description, Record, Run, names};
 use crate::terminal::say;
 
 const MAX_EVENTS: usize = 64;
@@ -42,6 +46,9 @@ pub struct Arguments {
     /// Write the run record, for `vpapi compare`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Follow the command's threads through the broker, even where that slows it down
+    #[arg(long)]
+    follow: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -68,6 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut measurer = Measurer {
         signals: Signals::block(),
         figures: Figures::of(&Machine::this()),
+        must_follow: arguments.follow || job.ranks.is_some_and(|ranks| ranks > 1),
         arguments,
         events,
     };
@@ -132,6 +140,14 @@ struct Measurer<'a> {
     events: Vec<String>,
     figures: Figures,
     signals: Signals,
+    /// The whole guest's counts cannot stand in for the command's.
+    must_follow: bool,
+}
+
+/// The time that the CPUs and the command had had when the counts began.
+struct Start {
+    busy_ns: u64,
+    own_ns: u64,
 }
 
 impl Measurer<'_> {
@@ -150,16 +166,35 @@ impl Measurer<'_> {
             sets.require(name, &mut run)?;
         }
         self.figures.add_to(&mut sets, &mut run);
-        let watcher = ExecWatcher::start(suspended.pid).ok();
+        if !self.must_follow && self.figures.is_virtual && switch_budget::is_machine_idle() {
+            sets.add_standby();
+        }
+        let mut watcher = ExecWatcher::start(suspended.pid).ok();
+        let began = sets.may_count_whole_guest().then(|| Start::of(suspended.pid)).flatten();
         sets.start(&mut run);
         let (before, start) = (whole_guest::cpu_times(), Instant::now());
         let mut child = suspended
             .release()
             .map_err(|error| CannotRun::new(program, error))?;
-        self.wait(&mut child, start, &mut sets)?;
+        let mut budget = sets.has_standby().then(SwitchBudget::start).flatten();
+        let mut intervals = self.arguments.interval.map(|ms| Intervals::new(start, ms));
+        loop {
+            let checks = budget.iter().map(|own| own.next_check);
+            let until = checks.chain(intervals.iter().map(|own| own.next)).min();
+            if child.wait(&mut self.signals, until)? {
+                break;
+            }
+            (intervals.iter_mut()).for_each(|own| own.print_if_due(&mut sets));
+            if budget.take_if(SwitchBudget::is_exceeded).is_some()
+                && !self.stop_following(began.as_ref(), &mut sets, &mut run)
+            {
+                watcher.take().map(ExecWatcher::finish);
+            }
+        }
         let wall_ns = i64::try_from(start.elapsed().as_nanos())?;
         sets.read_into(&mut run);
         let times = whole_guest::cpu_times().zip(before);
+        let ended_ns = began.as_ref().and_then(|_| whole_guest::busy_ns());
         let busy_ns = times.map(|(now, then)| now.busy_ns.saturating_sub(then.busy_ns));
         let user_ns = times.map(|(now, then)| now.user_ns.saturating_sub(then.user_ns));
         if let Some(cause) = watcher.and_then(ExecWatcher::finish) {
@@ -169,11 +204,19 @@ impl Measurer<'_> {
         let usage;
         (run.status, usage) = child.reap()?;
         self.figures.complete(&mut run, wall_ns, busy_ns, &usage);
-        if let Some(cause) = whole_guest::objection(&run, user_ns) {
-            sets.withdraw_whole_guest(&mut run, &cause);
+        let others_ns = began.zip(ended_ns).map(|(began, ended_ns)| {
+            let own_ns = (usage.user_ns + usage.system_ns).cast_unsigned();
+            (ended_ns + began.own_ns).saturating_sub(began.busy_ns + own_ns)
+        });
+        let objection = whole_guest::objection(&run, user_ns);
+        self.must_follow |= objection.is_some();
+        sets.judge_whole_guest(&mut run, others_ns, objection.as_deref());
+        if let Some((events, options)) = sets.events_of(vpapi::Source::Vpmu) {
+            let cost = vpmu_cost::estimate(&events, options, usage.switches, &run);
+            (run.values).extend(cost.map(|cost| (names::COUNTING.to_owned(), cost)));
         }
         if let Some(clock) = run.values.get(names::TASK_CLOCK).cloned() {
-            let asked = self.events.iter().find(|name| *name == "perf::TASK-CLOCK");
+            let asked = self.events.iter().find(|name| *name == PERF_CLOCK);
             run.values.extend(asked.map(|name| (name.clone(), clock)));
         }
         // It would only repeat `steal_ns`, in another unit.
@@ -190,31 +233,22 @@ impl Measurer<'_> {
         Ok(run)
     }
 
-    fn wait(
-        &mut self,
-        child: &mut Running,
-        start: Instant,
-        sets: &mut EventSets,
-    ) -> io::Result<()> {
-        let period = self
-            .arguments
-            .interval
-            .map(|ms| Duration::from_millis(ms.into()));
-        let (mut next, mut before) = (period.map(|period| start + period), Values::new());
-        while !child.wait(&mut self.signals, next)? {
-            let now = sets.read();
-            say(report::interval(
-                start.elapsed().as_secs_f64(),
-                &before,
-                &now,
-            ));
-            before.extend(now);
-            // A reading that was late is not made up for.
-            next = next
-                .zip(period)
-                .map(|(last, period)| (last + period).max(Instant::now() + period / 2));
-        }
-        Ok(())
+    /// Counts the whole guest from now on, if the command has been all that ran. Returns whether
+    /// perf still follows it.
+    fn stop_following(&self, began: Option<&Start>, sets: &mut EventSets, run: &mut Run) -> bool {
+        let own_ns = sets.read_one(PERF_CLOCK).map(i64::cast_unsigned);
+        let is_alone = |(own_ns, began): (_, &Start)| switch_budget::has_run_alone(own_ns, began.busy_ns);
+        let unasked = Some(PERF_CLOCK).filter(|&clock| !self.events.iter().any(|name| name == clock));
+        !own_ns.zip(began).is_some_and(is_alone) || sets.stop_following(unasked, run)
+    }
+}
+
+impl Start {
+    fn of(process: i32) -> Option<Self> {
+        let busy_ns = whole_guest::busy_ns()?;
+        let thread = schedstat::Thread::at(Path::new(&format!("/proc/{process}")));
+        let own_ns = thread.usage()?.busy_ns;
+        Some(Self { busy_ns, own_ns })
     }
 }
 

@@ -6,21 +6,26 @@ use vpapi_snapshot::printable;
 
 use crate::human::figure;
 use crate::record::names::*;
-use crate::record::{Record, Value, Values};
+use crate::record::{Record, Run, Value, Values};
 use crate::statistics::Sample;
 use crate::table::Table;
 
 /// The figures that come first, with what people call them.
-const LABELS: [(&str, &str); 8] = [
+const LABELS: [(&str, &str); 10] = [
     (WALL, "real time"),
     (CORRECTED_WALL, "real time without steal"),
     (USER, "user time"),
     (SYSTEM, "system time"),
     (RAN, "CPU time without steal"),
     (STEAL, "steal"),
+    (AGENT_STEAL, "steal by vpapi's agent"),
     (OVERHEAD, "host overhead"),
+    (COUNTING, "cost of counting"),
     (TASK_CLOCK, "task clock"),
 ];
+
+/// From this share of the real time, the cost of counting gets a warning.
+const NOTICEABLE: f64 = 0.02;
 
 pub fn summary(record: &Record, events: &[String]) -> String {
     let runs = &record.runs;
@@ -57,6 +62,10 @@ pub fn summary(record: &Record, events: &[String]) -> String {
         text += &format!(
             "\nThere are no regions from {ranks} of the ranks. For those on other machines, set PAPI_OUTPUT_DIRECTORY to a shared folder.\n"
         );
+    }
+    let share = |run: &Run| Some(run.values.get(COUNTING)?.number() / run.values.get(WALL)?.number());
+    if runs.iter().filter_map(share).any(|share| share >= NOTICEABLE) {
+        text += "\nCounting has slowed this command, since a vPMU is programmed anew at each context switch. A broker costs far less, and `-e ''` counts no events.\n";
     }
     let lack = events
         .iter()

@@ -1,6 +1,7 @@
 //! The ioctls of a perf event, through a shared reference.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -46,6 +47,12 @@ pub fn set_paused(counter: &impl AsRawFd, paused: bool) -> io::Result<()> {
 pub fn redirect(counter: &Counter, owner: &Counter) -> io::Result<()> {
     // SAFETY: the ioctl takes a descriptor and touches no memory of ours.
     checked(unsafe { ioctls::SET_OUTPUT(counter.as_raw_fd(), owner.as_raw_fd()) })
+}
+
+/// Lets a tracepoint's event see only the hits that match `filter`. An event takes only one.
+pub fn set_filter(counter: &Counter, filter: &CStr) -> io::Result<()> {
+    // SAFETY: the ioctl only reads the string, which outlives the call.
+    checked(unsafe { ioctls::SET_FILTER(counter.as_raw_fd(), filter.as_ptr().cast_mut()) })
 }
 
 /// Changes how many events pass between two samples.

@@ -57,6 +57,12 @@ impl<'a> GroupRead<'a> {
             .ok_or(io::ErrorKind::InvalidData.into())
     }
 
+    /// The bytes that it was decoded from.
+    #[inline]
+    pub fn size(&self) -> usize {
+        24 + self.members.len()
+    }
+
     /// Each member's id and count.
     #[inline]
     pub fn members(&self) -> impl Iterator<Item = (u64, u64)> + use<'a> {

@@ -27,6 +27,36 @@ pub struct UserCount {
     pub off_ns: u64,
 }
 
+/// A read that later ones can be relative to, for as long as the kernel leaves the page alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Anchor {
+    /// The page's sequence number. It is wider than the page's, so that the default matches none.
+    sequence: u64,
+    index: u32,
+    register: u64,
+    /// The bits that the register has.
+    mask: u64,
+}
+
+impl Default for Anchor {
+    fn default() -> Self {
+        Self {
+            sequence: u64::MAX,
+            index: 0,
+            register: 0,
+            mask: 0,
+        }
+    }
+}
+
+/// One field of a [`UserPage`].
+macro_rules! field {
+    ($page:expr, $name:ident) => {
+        // SAFETY: the page is mapped while it is borrowed, and the field is an aligned integer.
+        unsafe { (&raw const (*$page.0.as_ptr().cast::<perf_event_mmap_page>()).$name).read_volatile() }
+    };
+}
+
 impl UserPage {
     /// Asks for a counter that its thread may read in user space. x86 needs no asking.
     pub fn request(builder: &mut Builder<'_>) {
@@ -51,66 +81,90 @@ impl UserPage {
     /// which holds something else or faults.
     #[inline(always)]
     pub fn read(&self) -> Option<UserCount> {
-        let page = self.0.as_ptr().cast::<perf_event_mmap_page>();
-        macro_rules! field {
-            ($name:ident) => {
-                // SAFETY: `self` keeps the page mapped, and the field is an aligned integer.
-                unsafe { (&raw const (*page).$name).read_volatile() }
-            };
-        }
+        self.read_anchor().map(|(count, _)| count)
+    }
+
+    /// Like [`read`](Self::read), with an anchor for [`count_since`](Self::count_since).
+    #[inline(always)]
+    pub fn read_anchor(&self) -> Option<(UserCount, Anchor)> {
         loop {
             // The kernel writes the page on this CPU, so only the compiler could reorder.
-            let sequence = field!(lock);
+            let sequence = field!(self, lock);
             compiler_fence(Ordering::Acquire);
-            let register = read_register(field!(index).checked_sub(1)?)?;
+            let index = field!(self, index).checked_sub(1).filter(|&own| is_readable(own))?;
+            let register = read_register(index);
             // The register is 32 or 48 bits wide and counts up to zero: extend its sign.
-            let unused = u32::from(field!(pmc_width)).wrapping_neg();
+            let unused = u32::from(field!(self, pmc_width)).wrapping_neg();
             let partial = register
                 .cast_signed()
                 .wrapping_shl(unused)
                 .wrapping_shr(unused);
-            let count = field!(offset).wrapping_add(partial).cast_unsigned();
-            let enabled_ns = field!(time_enabled);
-            let off_ns = enabled_ns.wrapping_sub(field!(time_running));
+            let count = field!(self, offset).wrapping_add(partial).cast_unsigned();
+            let enabled_ns = field!(self, time_enabled);
+            let off_ns = enabled_ns.wrapping_sub(field!(self, time_running));
             compiler_fence(Ordering::Acquire);
-            if field!(lock) == sequence {
-                return Some(UserCount {
+            if field!(self, lock) == sequence {
+                let anchor = Anchor {
+                    sequence: sequence.into(),
+                    index,
+                    register,
+                    mask: u64::MAX.wrapping_shr(unused),
+                };
+                let count = UserCount {
                     count,
                     enabled_ns,
                     off_ns,
-                });
+                };
+                return Some((count, anchor));
             }
         }
+    }
+
+    /// What has been counted since an `anchor` of this page. `None` once the kernel has written the
+    /// page, as it does at each context switch and overflow.
+    #[inline(always)]
+    pub fn count_since(&self, anchor: &Anchor) -> Option<u64> {
+        let sequence = field!(self, lock);
+        if u64::from(sequence) != anchor.sequence {
+            return None;
+        }
+        compiler_fence(Ordering::Acquire);
+        let register = read_register(anchor.index);
+        compiler_fence(Ordering::Acquire);
+        (field!(self, lock) == sequence).then(|| register.wrapping_sub(anchor.register) & anchor.mask)
+    }
+}
+
+/// Whether [`read_register`] may be used. The others are left to `read()`.
+#[inline(always)]
+fn is_readable(index: u32) -> bool {
+    /// Intel's top-down metrics: that register holds fractions, which only the kernel makes counts of.
+    const METRICS: u32 = 1 << 29;
+    match cfg!(target_arch = "x86_64") {
+        true => index & METRICS == 0,
+        // Newer cores have a 33rd counter.
+        false => index <= 31,
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn read_register(index: u32) -> Option<u64> {
-    /// Intel's top-down metrics: that register holds fractions, which only the kernel makes counts of.
-    const METRICS: u32 = 1 << 29;
-    if index & METRICS != 0 {
-        return None;
-    }
-    let (low, high): (u32, u32);
+fn read_register(index: u32) -> u64 {
+    let (low, high): (u64, u64);
     // SAFETY: the kernel publishes an index only while it lets this process use `rdpmc`.
     unsafe {
-        asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack, preserves_flags))
+        asm!("rdpmc", in("ecx") index, out("rax") low, out("rdx") high, options(nostack, preserves_flags))
     };
-    Some(u64::from(high) << 32 | u64::from(low))
+    high << 32 | low
 }
 
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-fn read_register(index: u32) -> Option<u64> {
-    // Newer cores have a 33rd counter, which is left to `read()`.
-    if index > 31 {
-        return None;
-    }
+fn read_register(index: u32) -> u64 {
     let value;
     // SAFETY: the kernel publishes an index only while it lets this thread read that register.
     // The register's name is part of the instruction, so this jumps into a table of 32
-    // entries of 8 bytes, and the index was checked above.
+    // entries of 8 bytes, and every index has passed `is_readable`.
     unsafe {
         asm!(
             "adr {value}, 2f",
@@ -128,5 +182,5 @@ fn read_register(index: u32) -> Option<u64> {
             options(nostack, preserves_flags),
         );
     }
-    Some(value)
+    value
 }

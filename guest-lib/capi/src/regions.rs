@@ -14,7 +14,8 @@ use crate::state::{self, state};
 use crate::{library, machine};
 
 #[allow(unsafe_code)]
-pub fn begin(name: &str) -> Outcome {
+#[inline]
+pub fn begin(name: &[u8]) -> Outcome {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         library::ensure_init();
@@ -25,7 +26,7 @@ pub fn begin(name: &str) -> Outcome {
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(at_exit) };
     });
-    Ok(regions::begin(name)?)
+    Ok(regions::begin_bytes(name)?)
 }
 
 /// PAPI's code for a call that follows no `PAPI_hl_region_begin`.

@@ -1,14 +1,14 @@
 //! One blocking connection to the agent. Only explained refusals and `located` allocate.
 
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use socket2::{SockAddr, Socket, Type};
 use vpapi_counters::clock;
 use vpapi_protocol::{
     Address, Frame, Hello, Message, NEWEST_VERSION, OLDEST_VERSION, Refusal, RefusalKind, Request,
-    Welcome, encode,
+    Welcome, capability, encode,
 };
 
 use super::reader::Reader;
@@ -18,6 +18,13 @@ use crate::{Config, Error, ErrorKind, Result};
 /// A silent agent is not dialled again before this time, so that a program that asks about a
 /// hundred events waits once.
 static QUIET_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+static POSTS_INTERRUPTS: AtomicBool = AtomicBool::new(false);
+
+/// Whether the host delivers this guest's interrupts to itself with no exit, by its latest word.
+pub(super) fn host_posts_interrupts() -> bool {
+    POSTS_INTERRUPTS.load(Ordering::Relaxed)
+}
 
 const SILENT: &str = "the broker did not answer in time";
 
@@ -110,6 +117,8 @@ impl Connection {
             return Err(broken(cause));
         }
         (connection.epoch, connection.capabilities) = (welcome.epoch, welcome.capabilities);
+        let posts = welcome.capabilities & capability::POSTED_INTERRUPTS != 0;
+        POSTS_INTERRUPTS.store(posts, Ordering::Relaxed);
         Ok(connection)
     }
 

@@ -9,7 +9,7 @@ use vpapi_protocol::{Mark, Nudge};
 use super::client::Role;
 use super::connection::Connection;
 use super::switches::interrupt::RecordInterrupt;
-use crate::sys::{mark, thread};
+use crate::sys::{mark, perf_ring, thread};
 
 /// Edges of spans take turns with the lower half of the tags, and other marks with the upper.
 pub(super) const TAGS_PER_ROLE: u8 = MARK_TAGS / 2;
@@ -36,6 +36,8 @@ pub(super) struct Marker {
     pub slot: u16,
     /// How many edges and other marks have been made, modulo [`TAGS_PER_ROLE`].
     made: [u8; 2],
+    /// An edge has been made that is not known to have interrupted the CPU.
+    pub missed_interrupt: bool,
 }
 
 impl Marker {
@@ -46,12 +48,26 @@ impl Marker {
 
     /// Lets the calling thread make many marks with no message for each. `None` if it cannot.
     pub fn avoid_messages(&mut self) -> Option<()> {
-        if !self.has_addresses() {
+        if matches!(self.method, Method::Message) {
             let mut builder = Builder::new(Software::DUMMY);
             builder.comm(true).enabled(true);
             self.method = Method::CommRecord(RecordInterrupt::new(builder, None)?.into_mapping());
         }
         Some(())
+    }
+
+    /// For when another thread becomes the measured one.
+    pub fn forget_thread(&mut self) {
+        if matches!(self.method, Method::CommRecord(_)) {
+            self.method = Method::Message;
+        }
+    }
+
+    /// Whether each edge has surely trapped. On Arm, sending an interrupt always does.
+    pub fn edges_trap(&self) -> bool {
+        cfg!(target_arch = "aarch64")
+            && matches!(self.method, Method::CommRecord(_))
+            && !self.missed_interrupt
     }
 
     /// Causes an exit, if there is a connection. The next request must describe it.
@@ -65,9 +81,16 @@ impl Marker {
         match (connection, &self.method) {
             (None, _) => {}
             (Some(_), _) if !nudged => mark::exit(self.slot, tag),
-            (Some(_), Method::CommRecord(_)) if role != Role::Align => thread::write_comm_record(),
-            // A failure shows at the next request.
-            (Some(connection), _) => drop(connection.send(&Nudge, &mut [0; 16])),
+            (Some(_), Method::CommRecord(ring)) if role != Role::Align => {
+                let written = perf_ring::head(ring);
+                thread::write_comm_record();
+                self.missed_interrupt |= perf_ring::head(ring) == written;
+            }
+            (Some(connection), _) => {
+                self.missed_interrupt |= role != Role::Align;
+                // A failure shows at the next request.
+                let _ = connection.send(&Nudge, &mut [0; 16]);
+            }
         }
         let after = clock::perf();
         let cpu = (thread::cpu() == cpu).then_some(cpu);

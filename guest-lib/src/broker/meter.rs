@@ -23,9 +23,8 @@ struct BrokerMeter {
     throttle: Throttle,
 }
 
-/// A meter for `names`, if the agent can count them together. `virtual_nsec` gives the calling
-/// thread's CPU time without steal.
-pub(crate) fn part(names: &[&str], options: &Options, virtual_nsec: fn() -> i64) -> Result<Part> {
+/// A meter for `names`, if the agent can count them together.
+pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
     let request = Check(Selection {
         events: names.iter().map(|&name| name.to_owned()).collect(),
         user: options.domain.user,
@@ -56,9 +55,10 @@ pub(crate) fn part(names: &[&str], options: &Options, virtual_nsec: fn() -> i64)
         options: *options,
         counters,
         rings: Vec::new(),
-        rusage: None,
+        share: None,
+        uses_share: false,
+        counts_regions: false,
         whole_cpus: Vec::new(),
-        virtual_nsec,
         owner: 0,
         running: false,
         is_limited: false,
@@ -98,7 +98,15 @@ impl Meter for BrokerMeter {
             self.subscription = collector::subscribe(self.tracker.clone(), rings);
             (tracker.rings.iter_mut()).for_each(SwitchRing::close_descriptor);
         }
+        let has_no_rings = tracker.rings.is_empty();
+        tracker.use_share(has_no_rings);
         tracker.session.open(true).map_err(located)?;
+        if has_no_rings {
+            tracker.session.learn_max_rates();
+        } else if cfg!(target_arch = "aarch64") && tracker.is_measured() {
+            // Unlike a message, this always traps, so the agent can tell which exit it was.
+            tracker.session.marker.avoid_messages();
+        }
         let enabled = (tracker.rings.iter_mut()).try_for_each(|ring| ring.set_enabled(true));
         enabled.map_err(|error| Error::system("watch context switches", error))?;
         tracker.reset();
@@ -146,6 +154,14 @@ impl Meter for BrokerMeter {
         outcome
     }
 
+    fn max_rate(&self, counter: usize) -> Option<u64> {
+        *lock(&self.tracker).session.client.max_rates().get(counter)?
+    }
+
+    fn follows_switches(&self) -> bool {
+        !lock(&self.tracker).rings.is_empty()
+    }
+
     fn is_throttled(&mut self) -> bool {
         self.throttle.is_active()
     }
@@ -153,6 +169,7 @@ impl Meter for BrokerMeter {
     fn region_counter(&self) -> Option<Arc<dyn RegionCounter>> {
         let mut tracker = Some(lock(&self.tracker)).filter(|tracker| tracker.is_measured())?;
         tracker.session.marker.avoid_messages()?;
+        tracker.counts_regions = true;
         Some(self.tracker.clone())
     }
 

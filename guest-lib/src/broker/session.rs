@@ -2,12 +2,10 @@
 
 use std::borrow::Cow;
 
-use rustix::thread::{
-    CpuSet as Affinity, Timespec, nanosleep, sched_getaffinity, sched_setaffinity,
-};
-use vpapi_counters::clock;
-use vpapi_protocol::limits::MAX_SPANS;
-use vpapi_protocol::{CpuSet, Layout, MAX_FRAME, Mark, Open, OpenedHead, Selection, Tally};
+use rustix::thread::{Timespec, nanosleep};
+use vpapi_counters::{affinity, clock};
+use vpapi_protocol::limits::{MAX_CPUS, MAX_SPANS};
+use vpapi_protocol::{CpuSet, Describe, GetMaxRates, Layout, MAX_FRAME, Mark, Open, OpenedHead, Selection, Tally};
 
 use super::client::{Client, End, Input, Request, Role};
 use super::connection::{Connection, Port, disconnected};
@@ -31,11 +29,14 @@ pub(super) struct Session {
     pub marker: Marker,
     /// `None` after a failure, which ends the agent's counting too.
     pub connection: Option<Connection>,
-    pub vcpus: u32,
     /// For how long the agent's timelines keep the present in full detail.
     pub detail_ms: u32,
     /// When the latest reply came.
     pub received: u64,
+    /// The spans of later requests will not end at switches.
+    pub totals_only: bool,
+    /// What this connection has told the agent.
+    described: Describe,
     was_quick: bool,
     /// The guest's CPUs whose vCPU the agent knows.
     known_cpus: CpuSet,
@@ -57,9 +58,10 @@ impl Session {
             client: Client::default(),
             marker,
             connection: None,
-            vcpus: 0,
             detail_ms: u32::MAX,
             received: 0,
+            totals_only: false,
+            described: Describe::default(),
             was_quick: false,
             known_cpus: CpuSet::default(),
             trace: None,
@@ -127,6 +129,10 @@ impl Session {
 
     fn try_open(&mut self, explained: bool) -> Result<()> {
         self.apply(Input::Disconnected);
+        self.marker.missed_interrupt = false;
+        if self.connection.is_none() {
+            self.described = Describe::default();
+        }
         let dial = || Connection::dial_from(self.port, explained);
         let mut connection = self.connection.take().map_or_else(dial, Ok)?;
         let head: OpenedHead = connection.call_as(&self.open, &mut self.buffer, explained)?;
@@ -135,7 +141,7 @@ impl Session {
             return Err(Error::new(ErrorKind::Unavailable, cause));
         }
         (self.connection, self.received) = (Some(connection), clock::perf());
-        (self.marker.slot, self.vcpus, self.known_cpus) = (head.lane, head.vcpus, head.known_cpus);
+        (self.marker.slot, self.known_cpus) = (head.lane, head.known_cpus);
         if matches!(self.marker.method, Method::Untested) {
             let exits = head.marks_exit || {
                 self.mark(Role::Align);
@@ -147,7 +153,35 @@ impl Session {
                 Method::Message
             };
         }
+        self.describe()?;
         self.align()
+    }
+
+    /// Tells the agent what kind of requests follow, if that has changed. An older agent samples
+    /// every exit anyway.
+    #[inline]
+    pub fn describe(&mut self) -> Result<()> {
+        let now = Describe {
+            totals_only: self.totals_only,
+            marks_interrupt: self.marker.edges_trap(),
+        };
+        if std::mem::replace(&mut self.described, now) == now {
+            return Ok(());
+        }
+        let connection = self.connection.as_mut().ok_or_else(disconnected)?;
+        match connection.call(&now, &mut self.buffer) {
+            Err(error) if error.kind() != ErrorKind::Unavailable => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Asks how fast the counters can count, unless that is known. It allocates.
+    pub fn learn_max_rates(&mut self) {
+        if self.client.max_rates().is_empty()
+            && let Ok(rates) = self.call(&GetMaxRates(self.open.selection.clone()))
+        {
+            self.apply(Input::MaxRates(rates.0.into()));
+        }
     }
 
     /// Causes an exit, and queues its description.
@@ -174,27 +208,23 @@ impl Session {
     /// Queues a mark on `cpu` if the agent does not know its vCPU. The thread moves there for a
     /// moment. If it may not, the agent reports the CPU's spans as a gap.
     pub fn introduce(&mut self, cpu: u32) -> Result<()> {
-        if self.known_cpus.contains(cpu) || cpu as usize >= Affinity::MAX_CPU {
+        if self.known_cpus.contains(cpu) || cpu >= MAX_CPUS {
             return Ok(());
         }
         if self.client.queue.is_short() && self.client.queue.marks().len() >= TAGS_PER_ROLE.into() {
             self.send_marks()?;
         }
         self.known_cpus.insert(cpu);
-        let mut there = Affinity::new();
-        there.set(cpu as usize);
-        if let Ok(home) = sched_getaffinity(None)
-            && sched_setaffinity(None, &there).is_ok()
-        {
+        let mark = affinity::visit(cpu, || {
             let mut mark = self.marker.mark(Role::Align, self.connection.as_mut());
             if mark.nudged {
                 // The timer that ends a sleep exits even where the message did not.
                 let _ = nanosleep(&SHORT_SLEEP);
                 mark.after = clock::perf();
             }
-            let _ = sched_setaffinity(None, &home);
-            self.apply(Input::Mark(mark, Role::Align));
-        }
+            mark
+        });
+        mark.inspect(|&mark| self.apply(Input::Mark(mark, Role::Align)));
         Ok(())
     }
 
@@ -208,6 +238,7 @@ impl Session {
     }
 
     fn try_resolve(&mut self, complete: bool, release: bool) -> Result<()> {
+        self.describe()?;
         // A mark without an address need not exit, so it may not show its CPU.
         for mark in self.client.queue.marks().filter(|mark| !mark.nudged) {
             mark.cpu.inspect(|&cpu| self.known_cpus.insert(cpu));

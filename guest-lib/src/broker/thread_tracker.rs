@@ -11,7 +11,7 @@ use vpapi_protocol::Mark;
 
 use super::client::{End, Input, Role};
 use super::session::Session;
-use super::switches::{ring::SwitchRing, rusage::Rusage};
+use super::switches::{cpu_share::CpuShare, ring::SwitchRing};
 use crate::collector::Collect;
 use crate::meter::{Boundary, Overhead, RegionCounter, signed};
 use crate::sys::lock::{lock, lock_soon};
@@ -20,18 +20,24 @@ use crate::{Error, ErrorKind, Gap, Options, Reading, Result, Target};
 
 /// Between regions, the switch records are checked against the kernel's count this often.
 const CHECK_INTERVAL_NS: u64 = 1_000_000;
+/// With switches closer together than this on average, their records cost too much, and the
+/// thread's share of its CPU takes their place. They come back at four times the interval.
+const MIN_SWITCH_INTERVAL_NS: u64 = 100_000;
 
 pub(super) struct ThreadTracker {
     pub session: Session,
     pub options: Options,
     pub counters: usize,
-    /// Empty where the guest forbids perf. Then `rusage` stands in.
+    /// Empty where the guest forbids perf.
     pub rings: Vec<SwitchRing>,
-    pub rusage: Option<Rusage>,
+    /// For a set that counts its own thread.
+    pub share: Option<CpuShare>,
+    /// `share` stands in for the rings, because there are none or they cost too much.
+    pub uses_share: bool,
+    /// Regions are counted, for which `share` would cost more than the rings.
+    pub counts_regions: bool,
     /// For [`Target::Guest`], in place of rings: the CPUs whose time is all one span.
     pub whole_cpus: Vec<u32>,
-    /// The calling thread's CPU time without steal.
-    pub virtual_nsec: fn() -> i64,
     /// The thread that opened the rings.
     pub owner: u64,
     pub running: bool,
@@ -59,7 +65,7 @@ impl ThreadTracker {
     pub fn open_rings(&mut self) -> Result<()> {
         if self.options.target == Target::Guest {
             let cpus = affinity::usable().map_err(|error| Error::system("list the CPUs", error))?;
-            self.whole_cpus = cpus.collect();
+            (self.whole_cpus, self.session.totals_only) = (cpus.collect(), true);
             return Ok(());
         }
         let rings = SwitchRing::open(&self.options);
@@ -68,8 +74,23 @@ impl ThreadTracker {
             Err(_) if self.counts_own_thread() => Vec::new(),
             rings => rings?,
         };
-        (self.owner, self.rusage) = (thread::serial(), None);
+        self.share = self.counts_own_thread().then(CpuShare::new);
+        self.session.marker.forget_thread();
+        self.owner = thread::serial();
         Ok(())
+    }
+
+    /// Chooses between the thread's share of its CPU and its rings, which the caller enables or
+    /// disables. It may allocate, and the agent hears of it with the next request.
+    pub fn use_share(&mut self, wanted: bool) {
+        if let Some(share) = &mut self.share {
+            wanted.then(|| share.prepare());
+            (self.uses_share, self.session.totals_only) = (wanted, wanted);
+        }
+    }
+
+    fn share(&mut self) -> Option<&mut CpuShare> {
+        self.share.as_mut().filter(|_| self.uses_share)
     }
 
     pub fn reset(&mut self) {
@@ -107,9 +128,9 @@ impl ThreadTracker {
     #[inline(always)]
     pub fn begin(&mut self) {
         if self.is_measured() {
-            match self.rings.first_mut() {
-                Some(ring) => ring.force_exits(true),
-                None => self.rusage = Some(Rusage::now(self.virtual_nsec)),
+            match self.share() {
+                Some(share) => share.begin(),
+                None => self.rings[0].force_exits(true),
             }
             self.session.mark(Role::Begin);
         }
@@ -120,15 +141,32 @@ impl ThreadTracker {
     #[inline(always)]
     pub fn end(&mut self, end: End) -> (Mark, bool) {
         let mark = self.session.mark(Role::End);
-        let rusage = self.rusage.filter(|_| end != End::Discard);
-        let shared = rusage.and_then(|rusage| rusage.shared_since(self.session.vcpus));
+        if self.uses_share {
+            self.end_by_share(mark, end);
+            return (mark, false);
+        }
         let switched = self.drain(0, mark.after) != 0;
         if end == End::Continue || mark.after >= self.next_check {
             self.check_switches(mark.after);
         }
         self.session.apply_span(Input::CutAtMark);
-        self.session.apply(Input::Interval(end, shared));
+        self.session.apply(Input::Interval(end, None));
         (mark, switched)
+    }
+
+    #[inline(never)]
+    fn end_by_share(&mut self, mark: Mark, end: End) {
+        let cpu = mark.cpu.unwrap_or_else(thread::cpu);
+        let counts_kernel = self.options.domain.kernel;
+        let share = self.share().filter(|_| end != End::Discard);
+        let mut shared = share.and_then(|share| share.end(cpu));
+        if let Some(shared) = &mut shared {
+            // The kernel also counts while the CPU is idle.
+            shared.others.take_if(|_| counts_kernel);
+            self.session.apply(Input::AssumeCpu(cpu));
+        }
+        self.session.apply_span(Input::CutAtMark);
+        self.session.apply(Input::Interval(end, shared));
     }
 
     /// For the measured thread, just before its count begins.
@@ -157,10 +195,14 @@ impl ThreadTracker {
     }
 
     /// Ends an interval of code that goes on running. `ongoing` is as in [`Input::Cut`].
-    pub fn end_for_others(&mut self, ongoing: bool) {
-        self.session.brief_mark();
+    /// Returns when the last span was cut.
+    pub fn end_for_others(&mut self, ongoing: bool) -> u64 {
+        if self.uses_share {
+            return self.end_share_for_others().0;
+        }
+        let mut time = self.session.brief_mark().after;
         for ring in 0..self.sources() {
-            let time = self.drain(ring, u64::MAX).max(clock::perf());
+            time = self.drain(ring, u64::MAX).max(clock::perf());
             self.session.apply_span(Input::Cut {
                 ring,
                 time,
@@ -168,6 +210,52 @@ impl ThreadTracker {
             });
         }
         self.session.apply(Input::Interval(End::Continue, None));
+        time
+    }
+
+    /// Likewise by the thread's share. Also gives the mean time between its switches.
+    fn end_share_for_others(&mut self) -> (u64, u64) {
+        let (session, mut time) = (&mut self.session, clock::perf());
+        let cut = |cpu| {
+            time = session.brief_mark().after;
+            let (ring, ongoing) = (0, false);
+            session.apply(Input::AssumeCpu(cpu));
+            session.apply_span(Input::Cut { ring, time, ongoing });
+        };
+        let ended = (self.share.as_mut()).and_then(|share| share.end_for_others(cut));
+        if ended.is_none() {
+            self.session.apply(Input::Lost { ring: 0, time });
+        }
+        let (shared, interval_ns) = ended.unzip();
+        self.session.apply(Input::Interval(End::Continue, shared));
+        (time, interval_ns.unwrap_or(u64::MAX))
+    }
+
+    /// Ends an interval, and goes from switch records to the thread's share or back if their cost
+    /// calls for that.
+    fn end_within_budget(&mut self) {
+        if self.uses_share {
+            let (time, interval_ns) = self.end_share_for_others();
+            if interval_ns >= 4 * MIN_SWITCH_INTERVAL_NS {
+                let _ = self.rings[0].set_enabled(true);
+                self.use_share(false);
+                self.restart(time);
+            }
+            return;
+        }
+        let may_stop = !(self.counts_regions || self.options.domain.kernel);
+        let is_costly = |ring: &SwitchRing| ring.interval_ns < MIN_SWITCH_INTERVAL_NS;
+        let share = (self.share.as_mut()).filter(|_| may_stop && self.rings.iter().any(is_costly));
+        // The share's first interval begins a little before the records end.
+        let has_begun = share.is_some_and(|own| own.end_for_others(drop).is_some() && own.has_accounts());
+        let time = self.end_for_others(!has_begun);
+        if has_begun {
+            let _ = self.rings[0].set_enabled(false);
+            self.rings[0].drain(u64::MAX, drop);
+            self.restart(time);
+            self.use_share(true);
+            self.session.learn_max_rates();
+        }
     }
 
     /// Hands the client a ring's records up to `limit`. Returns the last one's time, or 0.
@@ -207,7 +295,6 @@ impl RegionCounter for Mutex<ThreadTracker> {
         if overhead == Overhead::Before {
             tracker.drain(0, u64::MAX);
         }
-        let switches = tracker.rusage.map(|_| thread::switches());
         let (mark, switched) = tracker.end(if counted { End::Finish } else { End::Discard });
         let client = &tracker.session.client;
         let due = client.queue.is_due(client.finished.len());
@@ -218,9 +305,7 @@ impl RegionCounter for Mutex<ThreadTracker> {
             tracker.flush();
         }
         again |= switched && overhead == Overhead::Before;
-        if let (Some(rusage), Some(switches)) = (&mut tracker.rusage, switches) {
-            again |= !rusage.advance(switches);
-        }
+        again |= tracker.share().is_some_and(|share| !share.advance());
         let (ended, mut began) = (signed(mark.before), signed(mark.after));
         if again {
             tracker.begin();
@@ -253,7 +338,7 @@ impl Collect for Mutex<ThreadTracker> {
         let mut tracker = self.try_lock().ok().filter(|tracker| tracker.running)?;
         tracker.flush();
         if tracker.session.connection.is_some() {
-            tracker.end_for_others(true);
+            tracker.end_within_budget();
             tracker.flush();
         }
         tracker.reconnect().ok()?;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use vpapi_counters::machine::Machine;
+use vpapi_counters::machine::{Machine, StealAccounting};
 
 use crate::Source;
 use crate::fact::Fact;
@@ -24,6 +24,12 @@ pub(crate) fn is_virtual() -> bool {
 pub(crate) fn may_be_virtual() -> bool {
     static TRIED: AtomicBool = AtomicBool::new(false);
     (VIRTUAL.known()).unwrap_or_else(|| TRIED.swap(true, Ordering::Relaxed) || is_virtual())
+}
+
+/// Whether this kernel's clocks of threads include steal.
+pub(crate) fn steal_accounting() -> Option<StealAccounting> {
+    static ACCOUNTING: Fact<StealAccounting> = Fact::new(|| Machine::this().steal_accounting());
+    ACCOUNTING.get()
 }
 
 /// What the PMU that this kernel drives is called.

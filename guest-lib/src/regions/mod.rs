@@ -52,7 +52,7 @@ static SETTINGS: OnceLock<Settings> = OnceLock::new();
 static PROCESS: PerProcess<OnceLock<Process>> = PerProcess::new();
 
 thread_local! {
-    static RECORDER: RefCell<Option<Recorder>> = const { RefCell::new(None) };
+    static RECORDER: RefCell<Option<Box<Recorder>>> = const { RefCell::new(None) };
 }
 
 /// Replaces the settings of the environment. It has no effect after the first region.
@@ -62,23 +62,35 @@ pub fn configure(settings: Settings) {
 
 /// Opens a region in the calling thread.
 pub fn begin(name: &str) -> Result<()> {
+    begin_bytes(name.as_bytes())
+}
+
+/// Like [`begin`]. What is not UTF-8 in `name` becomes replacement characters.
+#[inline]
+pub fn begin_bytes(name: &[u8]) -> Result<()> {
     with_recorder(|own| own.get_or_insert_with(new_recorder).begin(name))
 }
 
 /// Records the counts so far of the innermost open region, which must be `name`.
 pub fn read(name: &str) -> Result<()> {
-    with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.read(name))
+    with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.read(name.as_bytes()))
 }
 
 /// Closes the innermost open region, which must be `name`.
 pub fn end(name: &str) -> Result<()> {
+    end_bytes(name.as_bytes())
+}
+
+/// Like [`end`], for a region that [`begin_bytes`] has opened.
+#[inline]
+pub fn end_bytes(name: &[u8]) -> Result<()> {
     with_recorder(|own| own.as_mut().ok_or_else(none_begun)?.end(name))
 }
 
 /// Frees the calling thread's counters until its next region, and tells whether it had any.
 /// Regions that are still open are left out of the report.
 pub fn stop() -> bool {
-    with_recorder(|own| Ok(own.as_mut().is_some_and(Recorder::stop))).unwrap_or(false)
+    with_recorder(|own| Ok(own.as_deref_mut().is_some_and(Recorder::stop))).unwrap_or(false)
 }
 
 /// Writes the closed regions of all threads to this process's report, and returns its path.
@@ -96,7 +108,8 @@ fn none_begun() -> Error {
     Error::new(ErrorKind::NotRunning, "this thread has begun no region")
 }
 
-fn new_recorder() -> Recorder {
+#[cold]
+fn new_recorder() -> Box<Recorder> {
     // The main thread has no destructors for its variables if it calls `pthread_exit`. Its
     // recorder would keep the collector, and so the process, alive.
     extern "C" fn at_thread_exit(_: *mut std::ffi::c_void) {
@@ -107,10 +120,11 @@ fn new_recorder() -> Recorder {
     }
     thread::call_at_exit(at_thread_exit);
     let start = || Process::start(SETTINGS.get_or_init(Settings::from_env));
-    Recorder::new(PROCESS.get().get_or_init(start))
+    Box::new(Recorder::new(PROCESS.get().get_or_init(start)))
 }
 
-fn with_recorder<T>(call: impl FnOnce(&mut Option<Recorder>) -> Result<T>) -> Result<T> {
+#[inline(always)]
+fn with_recorder<T>(call: impl FnOnce(&mut Option<Box<Recorder>>) -> Result<T>) -> Result<T> {
     let busy = |cause| Error::new(ErrorKind::Conflict, cause);
     let outcome = RECORDER.try_with(|own| {
         let Ok(mut own) = own.try_borrow_mut() else {
@@ -118,7 +132,9 @@ fn with_recorder<T>(call: impl FnOnce(&mut Option<Recorder>) -> Result<T>) -> Re
                 "a signal handler interrupted another call for regions",
             ));
         };
-        own.take_if(|own| !own.is_current());
+        if own.as_ref().is_some_and(|own| !own.is_current()) {
+            *own = None;
+        }
         call(&mut own)
     });
     outcome.unwrap_or_else(|_| Err(busy("the thread is ending")))

@@ -29,6 +29,8 @@ pub enum Scope {
 /// Reads all the columns of a row.
 pub struct Readers {
     readers: Vec<Reader>,
+    /// The latest read was made in user space, of counters that cannot stall.
+    is_always_exact: bool,
     /// The real time, then each column's total.
     pub values: Vec<i64>,
     /// Those of the latest read, by index into `values`.
@@ -64,16 +66,35 @@ impl Readers {
         }
         let readers = Self {
             readers,
+            is_always_exact: false,
             values: vec![0; width],
             uncertainties: Vec::with_capacity(width),
         };
         Ok((readers, batched))
     }
 
+    /// Like [`read`](Self::read), if there is only one set and that needs no call and no bounds.
+    #[inline(always)]
+    pub fn read_quickly(&mut self, time: Option<i64>) -> bool {
+        let ([only], [real, counts @ ..]) = (&mut self.readers[..], &mut self.values[..]) else {
+            return false;
+        };
+        let is_read = match only {
+            Reader::Totals(set) => self.is_always_exact && set.read_quickly(counts),
+            Reader::Batched(_) => true,
+            _ => false,
+        };
+        if is_read {
+            *real = time.unwrap_or_else(time::real_nsec);
+        }
+        is_read
+    }
+
     /// Brings `values` and `uncertainties` up to date. After a failure, only `uncertainties` is.
     /// The real time is `time`, or else that after the counters were read.
     pub fn read(&mut self, time: Option<i64>) -> Result<()> {
         self.uncertainties.clear();
+        self.is_always_exact = false;
         let mut first = 1;
         for reader in &mut self.readers {
             let values = &mut self.values[first..];
@@ -115,7 +136,8 @@ impl Readers {
                     (set, Scope::Interval)
                 }
             };
-            let unchecked = if set.is_known_exact() { 0 } else { set.len() };
+            self.is_always_exact = set.is_known_exact();
+            let unchecked = if self.is_always_exact { 0 } else { set.len() };
             for index in 0..unchecked {
                 if let Some(uncertainty) = set.reading(index).as_ref().and_then(Uncertainty::of) {
                     self.uncertainties.push((first + index, scope, uncertainty));

@@ -39,6 +39,7 @@ fn add(sums: &mut Vec<Option<Uncertainty>>, index: usize, uncertainty: Uncertain
     uncertainty.add_to(&mut sums[index]);
 }
 
+#[inline]
 fn add_all(sums: &mut Vec<Option<Uncertainty>>, more: &[Option<Uncertainty>]) {
     for (index, uncertainty) in more.iter().enumerate() {
         uncertainty.inspect(|&own| add(sums, index, own));
@@ -67,8 +68,16 @@ pub struct Recorder {
 }
 
 /// Reads the counters, and adds the uncertainties of the interval that ends to the innermost region.
-#[inline]
+#[inline(always)]
 fn read_counters(readers: &mut Readers, open: &mut [OpenRegion], time: Option<i64>) -> Result<()> {
+    match readers.read_quickly(time) {
+        true => Ok(()),
+        false => read_slowly(readers, open, time),
+    }
+}
+
+#[inline(never)]
+fn read_slowly(readers: &mut Readers, open: &mut [OpenRegion], time: Option<i64>) -> Result<()> {
     let outcome = readers.read(time);
     for &(index, scope, uncertainty) in &readers.uncertainties {
         if let (Scope::Interval, Some(innermost)) = (scope, open.last_mut()) {
@@ -131,7 +140,7 @@ impl Recorder {
         self.log.set_open(self.abandoned + depth as u64);
     }
 
-    pub fn begin(&mut self, name: &str) -> Result<()> {
+    pub fn begin(&mut self, name: &[u8]) -> Result<()> {
         if self.readers.is_none() {
             self.start()?;
         }
@@ -147,8 +156,10 @@ impl Recorder {
             of_intervals,
         } = &mut unused[0];
         (region.id, region.parent) = (self.begun, open.last().map(|parent| parent.region.id));
-        name.clone_into(&mut region.name);
-        region.values.resize(self.instant.len(), 0);
+        if region.name.as_bytes() != name || region.values.is_empty() {
+            String::from_utf8_lossy(name).as_ref().clone_into(&mut region.name);
+            region.values.resize(self.instant.len(), 0);
+        }
         region.reads.clear();
         region.qualities.clear();
         of_totals.clear();
@@ -179,7 +190,7 @@ impl Recorder {
         Ok(())
     }
 
-    pub fn read(&mut self, name: &str) -> Result<()> {
+    pub fn read(&mut self, name: &[u8]) -> Result<()> {
         let (due, read) = self.at_boundary()?;
         let outcome = self.check_innermost(name).and(read);
         let mut step = Step::Nothing;
@@ -198,7 +209,7 @@ impl Recorder {
     }
 
     /// If the counters cannot be read, the region is closed all the same, and left out.
-    pub fn end(&mut self, name: &str) -> Result<()> {
+    pub fn end(&mut self, name: &[u8]) -> Result<()> {
         let (mut due, read) = self.at_boundary()?;
         if let Err(error) = self.check_innermost(name) {
             lock(&self.log.unstored).step(Step::Nothing);
@@ -244,7 +255,15 @@ impl Recorder {
     }
 
     #[inline]
-    fn check_innermost(&self, name: &str) -> Result<()> {
+    fn check_innermost(&self, name: &[u8]) -> Result<()> {
+        match self.stack[..self.depth].last() {
+            Some(innermost) if innermost.region.name.as_bytes() == name => Ok(()),
+            _ => self.check_innermost_text(&String::from_utf8_lossy(name)),
+        }
+    }
+
+    #[cold]
+    fn check_innermost_text(&self, name: &str) -> Result<()> {
         let cause = match self.stack[..self.depth].last().map(|own| &own.region.name) {
             Some(innermost) if innermost == name => return Ok(()),
             Some(innermost) => format!("the innermost open region is {innermost:?}, not {name:?}"),
@@ -295,6 +314,9 @@ impl OpenRegion {
             values, qualities, ..
         } = &mut self.region;
         subtract_start(values, &readers.values, instant);
+        if readers.uncertainties.len() | self.of_totals.len() | self.of_intervals.len() == 0 {
+            return;
+        }
         for &(index, scope, uncertainty) in &readers.uncertainties {
             if let Scope::Total = scope {
                 add(&mut self.of_totals, index, uncertainty);

@@ -5,6 +5,7 @@ use std::mem;
 use super::{BatchedSet, Call, EventSet, Latest, OwnCost};
 use crate::meter::Then;
 use crate::sys::thread;
+use crate::user_reader::UserReader;
 use crate::{Error, ErrorKind, Gap, Reading, Result};
 
 impl EventSet {
@@ -95,19 +96,37 @@ impl EventSet {
     /// Writes each event's count so far into `values`. [`reading`](Self::reading) has the rest.
     #[inline]
     pub fn read_values(&mut self, values: &mut [i64]) -> Result<()> {
-        if self.reader_thread == thread::token()
+        match self.read_quickly(values) {
+            true => Ok(()),
+            false => self.read_slowly(values),
+        }
+    }
+
+    /// Like [`read_values`](Self::read_values), if that needs no more than a few instructions.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn read_quickly(&mut self, values: &mut [i64]) -> bool {
+        self.read_in_user_space(values, UserReader::read)
+    }
+
+    #[inline(never)]
+    fn read_slowly(&mut self, values: &mut [i64]) -> Result<()> {
+        match self.read_in_user_space(values, UserReader::renew_anchor) {
+            true => Ok(()),
+            false => self.read_meters(Call::Read, values),
+        }
+    }
+
+    #[inline(always)]
+    fn read_in_user_space(&mut self, values: &mut [i64], read: impl Fn(&mut UserReader, &mut i64) -> bool) -> bool {
+        let is_read = self.reader_thread == thread::token()
             && self.generation.is_current()
             && values.len() >= self.user_readers.len()
-            && self
-                .user_readers
-                .iter_mut()
-                .zip(&mut *values)
-                .all(|(reader, value)| reader.read(value))
-        {
+            && (self.user_readers.iter_mut().zip(values)).all(|(reader, value)| read(reader, value));
+        if is_read {
             self.latest = Latest::UserReaders;
-            return Ok(());
         }
-        self.read_meters(Call::Read, values)
+        is_read
     }
 
     /// Adds each event's count to its place in `values`, and counts on from zero.

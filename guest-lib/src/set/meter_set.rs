@@ -83,6 +83,16 @@ impl MeterSet {
         })
     }
 
+    /// The most that an event can count in a microsecond of a task's CPU time, if that is known.
+    pub fn max_rate(&self, event: usize) -> Option<u64> {
+        let added = self.formulas.get(event)?.0.iter().filter(|term| term.0 > 0);
+        let rates = added.map(|&(weight, counter)| {
+            let (meter, own) = self.meters.iter().find(|(_, own)| own.contains(&counter))?;
+            (meter.max_rate(counter - own.start)?).checked_mul(weight.cast_unsigned())
+        });
+        rates.into_iter().try_fold(0, |sum: u64, rate| sum.checked_add(rate?))
+    }
+
     /// An event's source, and the counters that it is the sum of.
     pub fn describe(&self, event: usize) -> EventInfo {
         let terms = &self.formulas[event].0;

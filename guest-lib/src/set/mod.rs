@@ -147,6 +147,12 @@ impl EventSet {
         self.meters.source(index)
     }
 
+    /// The most that the event at `index` can count in a microsecond of any task's CPU time. Only a
+    /// set for [`Target::Guest`](crate::Target::Guest) is sure to know, once it has been started.
+    pub fn max_rate(&self, index: usize) -> Option<u64> {
+        self.meters.max_rate(index)
+    }
+
     /// Replaces the events and the options, and opens their meters. On failure nothing changes.
     fn reopen(&mut self, names: Vec<String>, options: Options) -> Result<()> {
         self.must_be_stopped()?;

@@ -7,7 +7,7 @@ use crate::meter::Part;
 use crate::sys::descriptors;
 use crate::{
     Component, Config, Error, ErrorKind, Options, Result, Source, Target, broker, components,
-    local, time,
+    local,
 };
 
 /// The kind of meter that an event needs.
@@ -114,13 +114,13 @@ fn guest_part(names: &[&str], options: &Options) -> Result<Part> {
         let cause = "only the broker's events can be counted for a whole guest";
         return Err(Error::new(ErrorKind::Unsupported, cause));
     }
-    broker::part(names, options, time::virtual_nsec)
+    broker::part(names, options)
 }
 
 /// Hardware events, from the source that is forced or else from the best one.
 fn hardware_part(names: &[&str], options: &Options) -> Result<Part> {
     match options.source {
-        Some(Source::Broker) => broker::part(names, options, time::virtual_nsec),
+        Some(Source::Broker) => broker::part(names, options),
         Some(Source::Kernel) => {
             plan(names, options)?;
             let cause = format!(
@@ -150,7 +150,7 @@ fn local_part(names: &[&str], options: &Options) -> Result<(Part, bool)> {
 
 /// The local PMU if it is known to count all of `names`, and otherwise the broker.
 fn local_or_brokered_part(names: &[&str], options: &Options) -> Result<Part> {
-    let brokered = || broker::part(names, options, time::virtual_nsec);
+    let brokered = || broker::part(names, options);
     if local::has_legacy_amd_vpmu() {
         // The host may not have meant this guest to have counters, so its policy decides.
         return brokered().or_else(|refusal| match refusal.kind() {

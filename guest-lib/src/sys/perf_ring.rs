@@ -78,3 +78,12 @@ impl PerfRing {
         tail.store(next, Ordering::Release);
     }
 }
+
+/// How many bytes the kernel has written to the perf ring that `mapping` maps.
+#[inline]
+pub fn head(mapping: &MmapRaw) -> u64 {
+    let page = mapping.as_ptr().cast::<Page>();
+    assert!(mapping.len() >= size_of::<Page>());
+    // SAFETY: the mapping is large enough, and the field is an aligned integer.
+    unsafe { (&raw const (*page).data_head).read_volatile() }
+}

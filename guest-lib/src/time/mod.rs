@@ -11,6 +11,7 @@
 //! Each clock has an arbitrary origin. Virtual and stolen time belong to the calling thread,
 //! and their bounds speak of the time since its first call.
 
+mod brokered_clock;
 mod extrapolator;
 mod steal_sample;
 mod thread_clock;

@@ -1,19 +1,23 @@
 //! A guest thread's clock without steal, from one sample of steal to the next.
 
-use vpapi_counters::clock;
+use vpapi_counters::machine::StealAccounting;
+use vpapi_counters::{clock, schedstat};
 use vpapi_counters::cpu_time::{Interval, Totals};
-use vpapi_counters::machine::{Machine, StealAccounting};
 use vpapi_protocol::Bounded;
 
+use super::brokered_clock;
 use super::extrapolator::Extrapolator;
 use super::steal_sample::StealSample;
-use crate::fact::Fact;
-use crate::sys::{fork::Generation, thread};
-use crate::{Gap, Reading, Source};
+use crate::sys::{fork::Generation, signals, thread};
+use crate::{Gap, Reading, Source, local};
 
 /// An interval stays open until it is this many times its source's resolution. Shorter ones would
 /// lose the steal that a coarse source reports late.
 const MIN_RESOLUTIONS: u64 = 50;
+/// With more steal than one part in this many, a thread that shares its vCPU gets a brokered clock.
+const STEAL_DIVISOR: u64 = 100;
+/// That clock is given up after this long without such steal, and not tried again sooner.
+const CALM_NS: u64 = 2_000_000_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct ThreadClock {
@@ -27,6 +31,10 @@ pub(super) struct ThreadClock {
     sampled_at: u64,
     source: Source,
     gap: Option<Gap>,
+    /// While a brokered clock runs: when it last showed steal, and the CPU time and steal since.
+    brokered: Option<[u64; 3]>,
+    /// When one may next be started.
+    next_start: u64,
 }
 
 /// The sample that the open interval began with.
@@ -62,17 +70,18 @@ impl Checkpoint {
 
 impl ThreadClock {
     pub fn new(extrapolator: &Extrapolator) -> Self {
-        static ACCOUNTING: Fact<StealAccounting> = Fact::new(|| Machine::this().steal_accounting());
         let mut committed = Totals {
-            accounting: ACCOUNTING.get(),
+            accounting: local::steal_accounting(),
             ..Totals::default()
         };
+        // The child of a `fork` may have its parent's.
+        brokered_clock::stop();
+        let runnable = schedstat::runnable_tasks().unwrap_or(0);
         // The first sample may have to connect, which is no part of any interval.
         StealSample::take([thread::cpu(); 2]);
         let checkpoint = Checkpoint::take(None);
         committed.ran = Bounded::exactly(checkpoint.cpu_ns);
-        extrapolator.restart(checkpoint.cpu_ns, checkpoint.cpu_ns);
-        Self {
+        let mut clock = Self {
             generation: Generation::now(),
             checkpoint,
             committed,
@@ -82,7 +91,18 @@ impl ThreadClock {
                 .sample
                 .map_or(Source::Kernel, |sample| sample.source),
             gap: checkpoint.sample.is_none().then_some(Gap::NoStealClock),
+            brokered: None,
+            next_start: 0,
+        };
+        if checkpoint.sample.is_some_and(|StealSample { times, .. }| {
+            runnable > times.vcpus && times.all.steal_ns > times.all.run_ns / STEAL_DIVISOR
+        }) {
+            clock.start_brokered();
+            clock.committed.ran = Bounded::exactly(clock.checkpoint.cpu_ns);
+            clock.current = clock.committed;
         }
+        extrapolator.restart(clock.checkpoint.cpu_ns, clock.checkpoint.cpu_ns);
+        clock
     }
 
     pub fn is_current(&self) -> bool {
@@ -91,6 +111,10 @@ impl ThreadClock {
 
     /// Samples steal, when the thread's clock says `now`.
     pub fn sample(&mut self, now: u64, extrapolator: &Extrapolator) {
+        if self.brokered.is_some() {
+            self.sample_brokered(now);
+            return extrapolator.restart(self.checkpoint.cpu_ns, self.current.ran.value);
+        }
         let switches = thread::switches();
         let (old, new) = (self.checkpoint, Checkpoint::take(Some(self.checkpoint.cpu)));
         let (wall_ns, cpu_ns) = (new.wall_ns - old.wall_ns, now.saturating_sub(old.cpu_ns));
@@ -136,7 +160,66 @@ impl ThreadClock {
         }
         self.sampled_at = new.wall_ns + new.sampling_ns;
         self.source = new.sample.map_or(Source::Kernel, |sample| sample.source);
-        extrapolator.restart(new.cpu_ns, self.current.ran.value);
+        let mut cpu_ns = new.cpu_ns;
+        if interval.is_some_and(|own| own.switched && own.steal_ns() > wall_ns / STEAL_DIVISOR) {
+            self.start_brokered();
+            cpu_ns = cpu_ns.max(self.checkpoint.cpu_ns);
+        }
+        extrapolator.restart(cpu_ns, self.current.ran.value);
+    }
+
+    /// Starts a brokered clock if that can help. A signal handler must not, since it allocates.
+    fn start_brokered(&mut self) {
+        let now = clock::raw();
+        if self.source != Source::Broker
+            || self.committed.accounting != Some(StealAccounting::Included)
+            || now < self.next_start
+            || signals::blocked() != 0
+        {
+            return;
+        }
+        self.next_start = now + CALM_NS;
+        self.brokered = brokered_clock::start().then_some([now, 0, 0]);
+        match self.brokered {
+            Some(_) => self.restart_checkpoint(),
+            None => self.checkpoint = Checkpoint::take(None),
+        }
+    }
+
+    fn restart_checkpoint(&mut self) {
+        self.sampled_at = clock::raw();
+        (self.checkpoint.wall_ns, self.checkpoint.cpu_ns) = (self.sampled_at, clock::thread());
+    }
+
+    /// Reads the brokered clock, and gives it up if it has failed or is no longer needed.
+    fn sample_brokered(&mut self, now: u64) {
+        let (wall, cpu_ns) = (clock::raw(), now.saturating_sub(self.checkpoint.cpu_ns));
+        let ran = brokered_clock::take().filter(|ran| ran.quality.gap.is_none());
+        let stolen_before = self.committed.stolen.value;
+        match ran {
+            Some(ran) => {
+                let (bounds, ns) = (ran.bounds(), |ns: i64| u64::try_from(ns).unwrap_or(0));
+                let high = bounds.high.map_or(u64::MAX, ns);
+                (self.committed).add_measured(cpu_ns, Bounded::between(ns(bounds.low), ns(ran.value), high));
+                self.committed.estimate |= ran.quality.estimate;
+            }
+            None => {
+                (self.committed).add_with_unknown_steal(wall - self.checkpoint.wall_ns, cpu_ns);
+                self.gap = self.gap.or(Some(Gap::BrokerLost));
+            }
+        }
+        self.current = self.committed;
+        self.restart_checkpoint();
+        let [since, busy_ns, stolen_ns] = self.brokered.get_or_insert_default();
+        *busy_ns += cpu_ns;
+        *stolen_ns += self.committed.stolen.value - stolen_before;
+        let (is_due, is_calm) = (wall - *since >= CALM_NS, *stolen_ns <= *busy_ns / STEAL_DIVISOR);
+        if (ran.is_none() || (is_due && is_calm)) && signals::blocked() == 0 {
+            brokered_clock::stop();
+            (self.brokered, self.checkpoint) = (None, Checkpoint::take(None));
+        } else if is_due {
+            self.brokered = Some([wall, 0, 0]);
+        }
     }
 
     /// The virtual time as of the latest call.

@@ -6,21 +6,24 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use perf_event::SampleFlag;
+use perf_event_open_sys::bindings as sys;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use vpapi_attribution::{Event, VcpuId};
+use vpapi_attribution::{CYCLES, Event, VcpuId};
 use vpapi_counters::catalog::{Domain, Encoding, Native, Plan};
 use vpapi_protocol::{Refusal, RefusalKind};
 
 use super::attribution::Attribution;
 use super::guest::Guest;
-use super::pmu_capacity;
-use super::probe::{self, Probe, Sink};
+use super::{max_rate, pmu_capacity};
+use super::probe::{self, Detail, Probe, Sink, Wanted};
 use super::refusals::explain;
 use super::sampler::streams::Streams;
 use super::tracepoints::Tracepoints;
 
 /// Counters outlive their last user by this long, since opening them takes milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(1);
+/// The agent's own counter of cycles leaves this many free, for pinned events that come later.
+const SPARE_COUNTERS: usize = 2;
 
 #[derive(Clone)]
 struct Counter {
@@ -64,6 +67,11 @@ impl CounterPool {
     pub fn held(&self) -> usize {
         (self.counters.iter().flatten().count() + self.streams.natives().count())
             * self.probes.len()
+    }
+
+    /// Whether no session has used it for some time.
+    pub fn is_idle(&self) -> bool {
+        self.users == 0 && self.released.elapsed() >= IDLE_TIME / 200
     }
 
     /// A multiplexed set also shares a counter that takes no turns, if that is in use anyway.
@@ -162,6 +170,7 @@ impl CounterPool {
     ) -> Result<(), Refusal> {
         self.check_room([counter].into_iter(), false, guest)?;
         self.close_idle(&[]);
+        self.stop_counting_cycles();
         Ok(())
     }
 
@@ -194,7 +203,8 @@ impl CounterPool {
         multiplex: bool,
         guest: &dyn Guest,
     ) -> Result<Vec<usize>, Refusal> {
-        if !self.has(plan, multiplex) {
+        let is_new = !self.has(plan, multiplex);
+        if is_new {
             self.check(plan, multiplex, guest)?;
             // Idle counters would crowd these, or make them take turns.
             let wanted: Vec<_> = plan
@@ -203,6 +213,7 @@ impl CounterPool {
                 .filter_map(|(native, domain)| self.find(native, *domain, multiplex))
                 .collect();
             self.close_idle(&wanted);
+            self.stop_counting_cycles();
             self.follow_vcpus(guest)?;
         }
         let counters = plan.counters.iter().map(|(native, domain)| {
@@ -218,7 +229,39 @@ impl CounterPool {
         });
         let counters = counters.collect::<Result<Vec<_>, _>>()?;
         self.count_users(&counters, 1);
+        if is_new {
+            self.count_cycles(guest);
+        }
         Ok(counters)
+    }
+
+    /// An x86 CPU's highest clock is far above its usual one, so bounds go by each run's own cycles
+    /// while there is a counter to spare. It gives way to any that a session wants.
+    fn count_cycles(&mut self, guest: &dyn Guest) {
+        let cycles = Encoding::hardware(sys::PERF_COUNT_HW_CPU_CYCLES);
+        let counters = || self.counters.iter().flatten();
+        let used = counters().flat_map(|counter| counter.native.encodings.iter().copied());
+        let is_plain = |own: &Counter| {
+            !own.multiplexed && own.native.encodings.iter().all(|own| own.pmu() == cycles.pmu())
+        };
+        if cfg!(target_arch = "x86_64")
+            && counters().any(|counter| max_rate::per_cycle(&counter.native).is_some())
+            && counters().all(is_plain)
+            && self.streams.natives().next().is_none()
+            && (guest.counter_budget()).is_ok_and(|budget| budget.at_once > counters().count())
+            && pmu_capacity::fits(used.chain([cycles; 1 + SPARE_COUNTERS])).unwrap_or(false)
+        {
+            let sink = &mut self.attribution;
+            let add = |probe: &mut Probe| probe.add(CYCLES, (cycles, Domain::ALL), None, sink);
+            if self.probes.iter_mut().try_for_each(add).is_err() {
+                self.stop_counting_cycles();
+            }
+        }
+    }
+
+    fn stop_counting_cycles(&mut self) {
+        let counting = self.probes.iter_mut().filter(|probe| probe.counts(CYCLES));
+        counting.for_each(|probe| probe.remove(CYCLES, &mut self.attribution));
     }
 
     pub fn release(&mut self, counters: &[usize]) {
@@ -304,19 +347,34 @@ impl CounterPool {
             (counter.iter())
                 .try_for_each(|counter| counter.open_on(&mut probe, index, &sampled, sink))?;
         }
-        epoll::add(
-            &self.rings,
-            probe.descriptor(),
-            EventData::new_u64(0),
-            EventFlags::IN | EventFlags::ET,
-        )?;
+        watch(&self.rings, &probe)?;
         Ok(probe)
+    }
+
+    /// Takes stale filters off, and gives one to each of the vCPUs that are `over_budget`.
+    pub fn filter_exits(&mut self, wanted: &Wanted, over_budget: &[VcpuId]) {
+        let sink = &mut self.attribution;
+        for probe in &mut self.probes {
+            let changed = if probe.has_stale_filter(wanted) {
+                probe.record_all(sink)
+            } else if wanted.detail < Detail::All && over_budget.contains(&probe.vcpu) {
+                (probe.start_filter(wanted, sink)).and_then(|()| watch(&self.rings, probe))
+            } else {
+                Ok(())
+            };
+            if let Err(error) = changed {
+                tracing::debug!(%error, "cannot change which exits are sampled");
+            }
+        }
     }
 
     /// Closes what has not been wanted for a while, and follows the vCPUs otherwise.
     pub fn maintain(&mut self, guest: &dyn Guest) {
         if self.released.elapsed() >= IDLE_TIME {
             self.close_idle(&[]);
+            if self.counters.iter().all(Option::is_none) {
+                self.stop_counting_cycles();
+            }
             if self.users == 0 {
                 self.keep_probes(&[]);
             }
@@ -341,6 +399,12 @@ impl Counter {
         (self.native.encodings.iter())
             .try_for_each(|&encoding| probe.add(index, (encoding, self.domain), beside, sink))
     }
+}
+
+/// Has `rings` become readable when the ring of `probe` fills up.
+fn watch(rings: &OwnedFd, probe: &Probe) -> io::Result<()> {
+    let (data, flags) = (EventData::new_u64(0), EventFlags::IN | EventFlags::ET);
+    Ok(epoll::add(rings, probe.descriptor(), data, flags)?)
 }
 
 /// Whether policy lets the VM hold these counters, each with whether it takes turns.

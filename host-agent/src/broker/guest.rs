@@ -33,6 +33,9 @@ pub trait Guest: Send + Sync {
     /// How many counters the VM may hold on each vCPU, or why it may hold none.
     fn counter_budget(&self) -> Result<CounterBudget, Refusal>;
 
+    /// Notes that the agent has worked for the VM for this long.
+    fn charge(&self, _ns: u64) {}
+
     /// The figures that the VM may read about itself.
     fn figures(&self) -> Vec<FigureInfo>;
 

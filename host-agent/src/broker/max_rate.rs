@@ -3,13 +3,16 @@
 use std::sync::OnceLock;
 
 use perf_event_open_sys::bindings as sys;
-use vpapi_counters::catalog::{Domain, Encoding, Native};
+use vpapi_counters::catalog::{Domain, Encoding, Native, Plan};
+use vpapi_protocol::MaxRates;
 use vpapi_counters::{clock, machine::Machine, perf};
 
 /// No CPU is sold with a faster clock.
 const FASTEST_GHZ: f64 = 6.5;
 /// No core retires more instructions in a cycle, fused pairs included.
 const WIDEST: f64 = 16.0;
+/// Up to this family AMD's cores dispatch six operations in a cycle, two of them fused pairs at most.
+const ZEN_4: u32 = 0x19;
 /// Arm's cores that decode at most four instructions in a cycle and have no cache of decoded
 /// ones: Cortex-A53, A55, A57, A72 and A76, and Neoverse N1.
 const FOUR_WIDE: [&str; 6] = ["0xd03", "0xd05", "0xd07", "0xd08", "0xd0b", "0xd0c"];
@@ -17,21 +20,39 @@ const FOUR_WIDE: [&str; 6] = ["0xd03", "0xd05", "0xd07", "0xd08", "0xd0b", "0xd0
 /// The most that `native` can count in a nanosecond. Cache misses and the like have no limit
 /// that would help.
 pub fn of(native: &Native) -> Option<f64> {
-    static LIMITS: OnceLock<(f64, f64)> = OnceLock::new();
-    let limits = || *LIMITS.get_or_init(|| (gigahertz(&Machine::this()), width(&Machine::this())));
+    static GIGAHERTZ: OnceLock<f64> = OnceLock::new();
+    Some(per_cycle(native)? * GIGAHERTZ.get_or_init(|| gigahertz(&Machine::this())))
+}
+
+/// Likewise in a cycle.
+pub fn per_cycle(native: &Native) -> Option<f64> {
+    static WIDTH: OnceLock<f64> = OnceLock::new();
     let retired = [
         sys::PERF_COUNT_HW_INSTRUCTIONS,
         sys::PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
         sys::PERF_COUNT_HW_BRANCH_MISSES,
     ];
     if native.is_hardware_event(sys::PERF_COUNT_HW_CPU_CYCLES) {
-        Some(limits().0)
+        Some(1.0)
     } else {
         retired
             .into_iter()
             .any(|event| native.is_hardware_event(event))
-            .then(|| limits().0 * limits().1)
+            .then(|| *WIDTH.get_or_init(|| width(&Machine::this())))
     }
+}
+
+/// The limits of the counters of `plan`, for those that count only while a guest's task runs.
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the rates are small and positive"
+)]
+pub fn in_tasks(plan: &Plan) -> MaxRates {
+    let per_microsecond = |(native, domain): &(Native, Domain)| {
+        Some((of(native).filter(|_| !domain.kernel)? * 1000.0).ceil() as u64)
+    };
+    MaxRates(plan.counters.iter().map(per_microsecond).collect())
 }
 
 fn width(machine: &Machine) -> f64 {
@@ -44,7 +65,14 @@ fn width(machine: &Machine) -> f64 {
     let narrow = values("CPU part").next().is_some()
         && values("CPU implementer").all(|maker| maker == "0x41")
         && values("CPU part").all(|part| FOUR_WIDE.contains(&part));
-    if narrow { 4.0 } else { WIDEST }
+    let family = machine.cpuinfo("cpu family").and_then(|own| own.parse().ok());
+    if narrow {
+        4.0
+    } else if machine.is_amd() && family.is_some_and(|family: u32| family <= ZEN_4) {
+        8.0
+    } else {
+        WIDEST
+    }
 }
 
 fn gigahertz(machine: &Machine) -> f64 {

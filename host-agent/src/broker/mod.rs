@@ -25,12 +25,13 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use vpapi_protocol::{Hello, Refusal, RefusalKind};
+use vpapi_counters::machine::Machine;
+use vpapi_protocol::{Hello, Refusal, RefusalKind, capability};
 
 pub use self::guest::{CounterBudget, Guest};
 pub use self::limits::CONNECTIONS_PER_VM;
@@ -72,6 +73,8 @@ pub struct Broker {
     refusing: Semaphore,
     /// Hashes a VM's id into its epoch, which so differs between agents and reveals no other VM.
     epochs: RandomState,
+    /// Read when the first guest calls, by which time KVM is loaded.
+    posts_interrupts: OnceLock<bool>,
 }
 
 /// One counted connection of a VM.
@@ -91,6 +94,7 @@ impl Broker {
             totals: Arc::default(),
             refusing: Semaphore::new(limits::REFUSING),
             epochs: RandomState::new(),
+            posts_interrupts: OnceLock::new(),
         })
     }
 
@@ -152,7 +156,11 @@ impl Broker {
             .and_then(|frame| frame.decode::<Hello>())
             .map_err(bad_request);
         let greeted = admission.and_then(|admission| {
-            output.put(&hello?.answer(self.epochs.hash_one(admission.0.guest.id()))?)?;
+            let mut welcome = hello?.answer(self.epochs.hash_one(admission.0.guest.id()))?;
+            if !*self.posts_interrupts.get_or_init(|| Machine::this().posts_interrupts()) {
+                welcome.capabilities &= !capability::POSTED_INTERRUPTS;
+            }
+            output.put(&welcome)?;
             Ok(admission)
         });
         match greeted {

@@ -7,13 +7,15 @@ use vpapi_counters::catalog::{self, NativeInfo};
 use vpapi_counters::clock;
 use vpapi_protocol::limits::MAX_LAP_TALLIES;
 use vpapi_protocol::{
-    Check, EventPage, FigureList, Figures, FiguresSelected, Frame, LapsResolved, Layout,
+    Check, Describe, Described, GetMaxRates, EventPage, FigureList, Figures, FiguresSelected, Frame, LapsResolved, Layout,
     ListEvents, ListFigures, MAX_FRAME, Message, NativeEvent, Nudge, Open, Opened, Ping, Pong,
     ReadFigures, Refusal, RefusalKind, Resolve, ResolveLaps, Resolved, Samples, SamplingStarted,
     SelectFigures, StartSampling, TakeSamples, Times,
 };
 
 use super::limits::{SAMPLES_PER_REQUEST, SLOW_REQUEST};
+use super::max_rate;
+use super::probe::Detail;
 use super::refusals::{bad_request, failed, not_open};
 use super::sampler::reader::Reader;
 use super::sampler::streams::{Sampling, permitted};
@@ -30,6 +32,9 @@ pub struct Session {
     samples: Option<Reader>,
     /// When the previous reply was ready.
     replied: u64,
+    described: Describe,
+    /// Some of its marks have had no address.
+    lacks_addresses: bool,
 }
 
 impl Session {
@@ -41,6 +46,8 @@ impl Session {
             figures: Vec::new(),
             samples: None,
             replied: 0,
+            described: Describe::default(),
+            lacks_addresses: false,
         }
     }
 
@@ -67,6 +74,17 @@ impl Session {
                 ))
             }
             Check::TAG => output.put(&self.check(frame).await?),
+            Describe::TAG => {
+                self.described = frame.decode().map_err(bad_request)?;
+                self.tell_detail().await;
+                output.put(&Described)
+            }
+            GetMaxRates::TAG => {
+                let GetMaxRates(wanted) = frame.decode().map_err(bad_request)?;
+                let plan = selection::plan(&wanted, guest, self.privileged)?;
+                let rates = tokio::task::spawn_blocking(move || max_rate::in_tasks(&plan));
+                output.put(&rates.await.or(Err(failed()))?)
+            }
             Open::TAG => output.put(&self.open(frame).await?),
             Times::TAG => {
                 let times = self
@@ -143,7 +161,9 @@ impl Session {
         let mut vm = Arc::clone(&self.tenant.vm).lock_owned().await;
         self.id.take().inspect(|&id| vm.close(id));
         let (id, mut head) = if vm.pool.has(&plan, multiplex) {
-            vm.open(&plan, multiplex, mark_table, guest)?
+            let opened = vm.open(&plan, multiplex, mark_table, guest);
+            drop(vm);
+            opened?
         } else {
             let opened = self.tenant.blocking(vm, move |vm, guest| {
                 vm.open(&plan, multiplex, mark_table, guest)
@@ -151,18 +171,38 @@ impl Session {
             opened.await.ok_or_else(failed)??
         };
         self.id = Some(id);
+        self.tell_detail().await;
         head.fingerprint = layout.fingerprint();
         Ok(Opened { head, layout })
+    }
+
+    /// Tells the VM which exits this session needs, and has them sampled from now on.
+    async fn tell_detail(&self) {
+        let detail = match (self.described.totals_only, self.lacks_addresses) {
+            (true, false) => Detail::Marks,
+            (true, true) | (false, false) => Detail::Switches,
+            (false, true) => Detail::All,
+        };
+        let mut vm = Arc::clone(&self.tenant.vm).lock_owned().await;
+        vm.details.extend(self.id.map(|id| (id, detail)));
+        if vm.has_stale_filter() {
+            self.tenant.blocking(vm, |vm, _| vm.filter_exits(&[])).await;
+        }
     }
 
     /// Answers a request for counts. With `release`, that ends the session's counting.
     async fn count(
         &mut self,
-        batch: Batch,
+        mut batch: Batch,
         release: bool,
         arrived: u64,
     ) -> Result<Answer, Refusal> {
         let (session, replied) = (self.id.ok_or_else(not_open)?, self.replied);
+        batch.marks_interrupt = self.described.marks_interrupt;
+        if !self.lacks_addresses && batch.has_marks_without_address() {
+            self.lacks_addresses = true;
+            self.tell_detail().await;
+        }
         let mut vm = self.tenant.vm.lock().await;
         let counters = vm.pool.attribution.vm.counters(session).count();
         if batch.wanted_regions() * counters > MAX_LAP_TALLIES {

@@ -29,6 +29,10 @@ const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
 /// How long a multiplexed group has the PMU, when the agent gives the turns.
 const TURN: Duration = Duration::from_millis(4);
 
+/// A slice of work that seems to take longer than this was preempted. Asking the kernel for the
+/// thread's CPU time would cost a quick request too much.
+const LONGEST_SLICE_NS: u64 = 500_000;
+
 /// Sums over all VMs.
 #[derive(Default)]
 pub struct Totals {
@@ -106,19 +110,26 @@ impl Tenant {
     /// Runs `answer` after the VM's earlier requests, and charges it if that was long work.
     pub async fn in_turn<T>(&self, answer: impl Future<Output = T>) -> T {
         let _turn = self.turn.lock().await;
-        let (mut answer, mut busy_ns) = (pin!(answer), 0);
-        let answered = poll_fn(|context| {
-            let began = clock::perf();
-            let polled = answer.as_mut().poll(context);
-            busy_ns += clock::perf() - began;
-            polled
-        })
-        .await;
-        let busy = Duration::from_nanos(busy_ns);
+        let (answered, busy) = self.timed(answer).await;
         if busy > LONG_REQUEST {
             self.charge(Instant::now() - busy, 2 * busy);
         }
         answered
+    }
+
+    /// Also gives the time that `work` kept a thread busy for, and adds it to the VM's account.
+    async fn timed<T>(&self, work: impl Future<Output = T>) -> (T, Duration) {
+        let (mut work, mut busy_ns) = (pin!(work), 0);
+        let outcome = poll_fn(|context| {
+            let began = clock::perf();
+            let polled = work.as_mut().poll(context);
+            let took_ns = clock::perf() - began;
+            busy_ns += took_ns;
+            self.guest.charge(took_ns.min(LONGEST_SLICE_NS));
+            polled
+        })
+        .await;
+        (outcome, Duration::from_nanos(busy_ns))
     }
 
     /// Runs `work`, which opens or closes perf events, off the threads that serve other VMs.
@@ -129,7 +140,9 @@ impl Tenant {
     ) -> Option<T> {
         let tenant = Arc::clone(self);
         let done = tokio::task::spawn_blocking(move || {
+            let began = clock::thread();
             let outcome = work(&mut vm, tenant.guest.as_ref());
+            tenant.guest.charge(clock::thread() - began);
             tenant.counters_held.store(vm.pool.held(), Relaxed);
             // Under the VM's lock, so that one task maintains it whenever it has probes.
             if !vm.pool.probes.is_empty() && !tenant.maintained.swap(true, Relaxed) {
@@ -187,7 +200,7 @@ impl Tenant {
                 Some(&Default::default()),
             );
             let before: u64 = vm.pool.probes.iter().map(|probe| probe.read).sum();
-            vm.drain().await;
+            self.timed(vm.drain()).await;
             let mut read = 0;
             for probe in &mut vm.pool.probes {
                 read += std::mem::take(&mut probe.read);
@@ -199,9 +212,16 @@ impl Tenant {
                 heap::shrink_soon();
                 return self.maintained.store(false, Relaxed);
             }
-            if Instant::now() >= due {
-                self.blocking(vm, |vm, guest| vm.pool.maintain(guest)).await;
-                due = Instant::now() + MAINTENANCE_PERIOD;
+            let (is_due, over_budget) = (Instant::now() >= due, vm.over_budget());
+            if is_due || !over_budget.is_empty() {
+                let maintained = self.blocking(vm, move |vm, guest| {
+                    is_due.then(|| vm.pool.maintain(guest));
+                    vm.filter_exits(&over_budget);
+                });
+                maintained.await;
+                if is_due {
+                    due = Instant::now() + MAINTENANCE_PERIOD;
+                }
             } else {
                 drop(vm);
                 // Past its budget a VM's rings overflow, which only widens its own bounds.

@@ -1,6 +1,6 @@
 //! KVM's entry and exit tracepoints: their ids, and how to read an exit's record.
 
-use std::{fs, io};
+use std::{ffi::CString, fs, io, ops::Range};
 
 const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
@@ -33,7 +33,26 @@ const EXIT: (&str, [&str; 2], &[[u32; 2]]) = (
     ],
 );
 
+/// A filter for the exits that can lie at a guest's context switch. It leaves out faults, device
+/// accesses, and the trapping instructions of user code.
+#[cfg(target_arch = "aarch64")]
+const AT_SWITCHES: &str = "esr_ec <= 0x18 && (vcpu_pc >= 0x8000000000000000 || esr_ec != 0x18)";
+/// CPUID, nested page faults and port IO are left out, on SVM and on VMX. Where a number is of the
+/// other kind, it is no exit or an access to a control register.
+#[cfg(target_arch = "x86_64")]
+const AT_SWITCHES: &str = "exit_reason != 0x72 && exit_reason != 10 && exit_reason != 0x400 && exit_reason != 48 && exit_reason != 49 && exit_reason != 0x7b && exit_reason != 30";
+
 impl Tracepoints {
+    /// The kernel's filter for exits at the addresses of `marks`, and perhaps at `switches` too.
+    pub fn filter(marks: &Range<u64>, switches: bool) -> CString {
+        let (address, Range { start, end }) = (EXIT.0, marks);
+        let mut filter = format!("({address} >= {start} && {address} < {end})");
+        if switches {
+            filter += &format!(" || ({AT_SWITCHES})");
+        }
+        CString::new(filter).unwrap_or_default()
+    }
+
     /// Reads them from tracefs.
     pub fn find() -> io::Result<Self> {
         let read = |name: &str| {
@@ -62,8 +81,11 @@ impl Tracepoints {
         })
     }
 
-    /// The guest's address, if the exit is of the kind that a mark causes.
-    pub fn mark_address(&self, record: &[u8]) -> Option<u64> {
+    /// The guest's address, if the exit is of the kind that a mark causes. `raw` is a
+    /// sample's raw data: a 32-bit length, and the tracepoint's record.
+    #[inline]
+    pub fn mark_address(&self, raw: &[u8]) -> Option<u64> {
+        let record = raw.get(4..)?;
         let field = |offset: usize| {
             record
                 .get(offset..)?
@@ -91,7 +113,7 @@ fn a_mark_is_known_by_its_reason_whatever_the_flags() {
     );
     let tracepoints = Tracepoints::parse("name: kvm_entry\nID: 8\n", &exit).unwrap();
     let address_of = |reason: u32| {
-        let fields = [0, 0, reason, marks[0][0], 0x4000, 0];
+        let fields = [24, 0, 0, reason, marks[0][0], 0x4000, 0];
         tracepoints.mark_address(&fields.map(u32::to_le_bytes).concat())
     };
     let reason = marks[0][1];

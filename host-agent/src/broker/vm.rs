@@ -1,9 +1,10 @@
 //! All that the broker keeps for one VM. It carries records and requests to attribution.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use tokio::task::yield_now;
-use vpapi_attribution::{Answer, Counter, Event, Query, Request, SessionId, Step, Traced};
+use vpapi_attribution::{Answer, Counter, Event, Query, Request, SessionId, Step, Traced, VcpuId};
 use vpapi_counters::{catalog::Plan, clock};
 use vpapi_protocol::limits::MARK_LANES;
 use vpapi_protocol::{OpenedHead, Refusal, RefusalKind, Times, VcpuTime, VmTimes};
@@ -11,7 +12,7 @@ use vpapi_protocol::{OpenedHead, Refusal, RefusalKind, Times, VcpuTime, VmTimes}
 use super::counter_pool::CounterPool;
 use super::guest::Guest;
 use super::max_rate;
-use super::probe::{RING_RECORDS, Sink};
+use super::probe::{Detail, RING_RECORDS, Sink, Wanted};
 
 /// The records that are read between two turns of other VMs.
 const SLICE_RECORDS: usize = 128;
@@ -20,6 +21,8 @@ pub struct Vm {
     pub pool: CounterPool,
     /// A mark instruction of this VM has been seen to exit.
     marks_exit: bool,
+    /// The exits that each session needs, if marks exit.
+    pub details: BTreeMap<SessionId, Detail>,
 }
 
 impl Vm {
@@ -27,6 +30,7 @@ impl Vm {
         Self {
             pool,
             marks_exit: false,
+            details: BTreeMap::new(),
         }
     }
 
@@ -53,6 +57,7 @@ impl Vm {
         let counters = (indices.zip(&plan.counters)).map(|(index, (native, _))| Counter {
             index,
             max_rate: max_rate::of(native),
+            max_per_cycle: max_rate::per_cycle(native),
         });
         let (counters, time) = (counters.collect(), clock::perf());
         pool.attribution.apply(&Event::Opened {
@@ -74,7 +79,42 @@ impl Vm {
         let counters = self.pool.attribution.vm.counters(session);
         let indices: Vec<_> = counters.map(|counter| counter.index).collect();
         self.pool.release(&indices);
+        self.details.remove(&session);
         self.pool.attribution.apply(&Event::Closed(session));
+    }
+
+    /// The exits that the sessions need. `None` if the last has just ended, since another often follows.
+    pub fn wanted(&self) -> Option<Wanted> {
+        let idle = || self.pool.is_idle().then_some(Detail::Marks);
+        let detail = match self.details.values().max().copied().or_else(idle)? {
+            detail if self.marks_exit => detail,
+            // Without addresses, it takes a halt to show which vCPU is behind a CPU.
+            Detail::Marks => Detail::Switches,
+            _ => Detail::All,
+        };
+        let marks = self.pool.attribution.vm.mark_addresses();
+        Some(Wanted { detail, marks })
+    }
+
+    /// Whether a vCPU's filter must go.
+    pub fn has_stale_filter(&self) -> bool {
+        let mut filtered = (self.pool.probes.iter()).filter(|probe| probe.has_filter());
+        filtered.any(|probe| self.wanted().is_some_and(|wanted| probe.has_stale_filter(&wanted)))
+    }
+
+    /// The vCPUs that exit too often, if the sessions can do without some of their exits.
+    pub fn over_budget(&mut self) -> Vec<VcpuId> {
+        let can_filter = self.wanted().is_some_and(|own| own.detail < Detail::All);
+        let probes = self.pool.probes.iter_mut();
+        let over = probes.filter_map(|own| (own.is_over_budget() && can_filter).then_some(own.vcpu));
+        over.collect()
+    }
+
+    /// Brings the filters up to date. It blocks.
+    pub fn filter_exits(&mut self, over_budget: &[VcpuId]) {
+        if let Some(wanted) = self.wanted() {
+            self.pool.filter_exits(&wanted, over_budget);
+        }
     }
 
     /// Empties every ring in slices, between which the thread serves other VMs.

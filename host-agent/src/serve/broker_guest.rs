@@ -1,5 +1,6 @@
 //! The broker's `Guest` for a real VM. Each answer follows the current policy.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::{io, sync::Arc, time::Instant};
 
 use tokio::{runtime::Handle, task::block_in_place};
@@ -118,6 +119,10 @@ impl Guest for BrokerGuest {
         };
         self.vm.make_room(at_once);
         Ok(CounterBudget { total, at_once })
+    }
+
+    fn charge(&self, ns: u64) {
+        self.vm.agent_ns.fetch_add(ns, Relaxed);
     }
 
     fn figures(&self) -> Vec<FigureInfo> {

@@ -1,5 +1,7 @@
 //! The figures that a guest reads about itself, as `vm:::NAME`.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use vpapi_counters::host::TaskStat;
 use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind};
 use vpapi_snapshot::{Device, DiskIo, NetIo, Time};
@@ -12,6 +14,7 @@ enum Source {
     Time(fn(Time) -> u64),
     Exits,
     Overhead,
+    Agent,
     Disk(fn(&DiskIo) -> Option<u64>),
     Net(fn(&NetIo) -> Option<u64>),
     Energy,
@@ -24,6 +27,7 @@ const FIGURES: &[(&str, &str, &str, Source)] = &[
     ("steal_ns", "ns", "Time for which the VM's vCPUs waited for a host CPU", Source::Time(|time| time.steal_ns)),
     ("exits", "", "Exits from guest mode, by KVM's statistics", Source::Exits),
     ("host_overhead_ns", "ns", "CPU time of KVM and the VMM outside guest mode, by clock ticks", Source::Overhead),
+    ("agent_ns", "ns", "Time that the agent has spent on this VM's counts and requests", Source::Agent),
     ("disk_read_bytes", "bytes", "Bytes read from the VM's disks", Source::Disk(|io| Some(io.read_bytes))),
     ("disk_write_bytes", "bytes", "Bytes written to the VM's disks", Source::Disk(|io| Some(io.write_bytes))),
     ("disk_read_ops", "", "Reads from the VM's disks", Source::Disk(|io| io.read_ops)),
@@ -83,6 +87,7 @@ pub(crate) fn read(
             .and_then(|stat| vm.host_overhead_ns(&stat))
             .map(figure(true))
             .map_err(|error| error.kind().to_string()),
+        Source::Agent => Ok(figure(true)(vm.agent_ns.load(Relaxed))),
         Source::Disk(part) => disks().and_then(|disks| sum(vm, name, "disk", &disks, part)),
         Source::Net(part) => sum(
             vm,

@@ -13,7 +13,7 @@ mod vcpu;
 
 use std::{
     io,
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{Arc, atomic::{AtomicU64, AtomicUsize}},
     time::Instant,
 };
 
@@ -51,6 +51,8 @@ pub struct Vm {
     pub(crate) monitor: Mutex<monitor_state::MonitorState>,
     /// How many connections its guest has to the broker.
     pub connections: Arc<AtomicUsize>,
+    /// For about how long the broker has worked for it.
+    pub agent_ns: AtomicU64,
 }
 
 impl Vm {
@@ -69,6 +71,7 @@ impl Vm {
             yielded: Mutex::default(),
             monitor: Mutex::default(),
             connections: Arc::default(),
+            agent_ns: AtomicU64::new(0),
         };
         vm.layout.lock().inspect(&vm.sources())?;
         Ok(vm)

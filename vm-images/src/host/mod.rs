@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, Like};
 use crate::emulator::{Emulator, Hardware, Start};
 use crate::error::{Error, Result};
 use crate::files::Bundle;
@@ -89,6 +89,10 @@ impl Host {
     /// [`BROKER`](crate::BROKER).
     pub fn start_agent(&self, config: &str) -> Result<Job> {
         self.write(AGENT_CONFIG_PATH, config)?;
+        if self.cpu.like == Some(Like::Apicv) {
+            // The emulator does it behind KVM's back, so KVM's parameter must be made to say so.
+            self.check(Cmd::sh("echo Y > /tmp/avic && mount --bind /tmp/avic /sys/module/kvm_amd/parameters/avic"))?;
+        }
         let options = [
             "--listen",
             "vsock://any:7274",

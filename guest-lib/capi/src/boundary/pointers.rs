@@ -117,6 +117,13 @@ impl<'a> Values<'a> {
         self.0.is_null()
     }
 
+    /// Like [`of`](Self::of), with no failure to describe.
+    #[inline(always)]
+    pub fn of_unless_null(self, set: &EventSet) -> Option<&'a mut [i64]> {
+        // SAFETY: it is not null, and has an element for each event.
+        (!self.is_null()).then(|| unsafe { std::slice::from_raw_parts_mut(self.0.0, set.len()) })
+    }
+
     /// The elements for `set`, which is the one that the call names.
     #[inline(always)]
     pub fn of(self, set: &EventSet) -> Outcome<&'a mut [i64]> {

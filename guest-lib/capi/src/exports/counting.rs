@@ -23,7 +23,14 @@ pub extern "C" fn PAPI_start(handle: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_read(handle: c_int, values: Values) -> c_int {
-    guard(|| Ok(sets::read(handle, values)))
+    #[inline(never)]
+    extern "C" fn read_slowly(handle: c_int, values: Values) -> c_int {
+        guard(|| Ok(sets::read(handle, values)))
+    }
+    match sets::read_quickly(handle, values) {
+        true => PAPI_OK,
+        false => read_slowly(handle, values),
+    }
 }
 
 #[unsafe(no_mangle)]

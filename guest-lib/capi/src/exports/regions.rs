@@ -8,7 +8,7 @@ use crate::regions;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_hl_region_begin(name: Str) -> c_int {
-    guard(|| regions::begin(&name.text()?))
+    guard(|| regions::begin(name.bytes()?))
 }
 
 #[unsafe(no_mangle)]
@@ -22,7 +22,7 @@ pub extern "C" fn PAPI_hl_read(name: Str) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_hl_region_end(name: Str) -> c_int {
-    guard(|| vpapi::regions::end(&name.text()?).map_err(regions::failure))
+    guard(|| vpapi::regions::end_bytes(name.bytes()?).map_err(regions::failure))
 }
 
 #[unsafe(no_mangle)]

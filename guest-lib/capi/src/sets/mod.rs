@@ -11,5 +11,5 @@ mod thresholds;
 pub use handles::{create, destroy, discard, recover_from_fork, start};
 pub use overflow::stop;
 pub use set::Set;
-pub use slots::{read, with};
+pub use slots::{read, read_quickly, with};
 pub use thresholds::{Action, Function};

@@ -119,6 +119,21 @@ pub fn with<T>(handle: c_int, body: impl FnOnce(&mut Set) -> Outcome<T>) -> Outc
     })
 }
 
+/// `PAPI_read`, if it needs no waiting and no system call. Nothing in it can panic or fail.
+#[inline(always)]
+pub fn read_quickly(handle: c_int, values: Values) -> bool {
+    let slot = SLOTS.get(handle.cast_unsigned() as usize);
+    let Some(slot) = slot.filter(|slot| slot.try_lock().is_ok()) else {
+        return false;
+    };
+    let _guard = SlotGuard(slot);
+    // SAFETY: this call holds the slot's lock until `_guard` is dropped.
+    let set = unsafe { &mut *slot.set.get() };
+    set.as_mut().is_some_and(|set| {
+        (values.of_unless_null(&set.inner)).is_some_and(|values| set.inner.read_quickly(values))
+    })
+}
+
 /// `PAPI_read`. A failure becomes its code at once, so that success is a register, not an `Outcome`.
 #[inline(always)]
 pub fn read(handle: c_int, values: Values) -> c_int {

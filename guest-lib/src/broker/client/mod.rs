@@ -21,7 +21,7 @@ use vpapi_protocol::{Edge, Mark, Message, Span, Tally};
 pub(super) use self::queue::{End, Queue, Request};
 use self::spans::Spans;
 pub(super) use self::spans::Switch;
-pub(super) use self::totals::SharedCpu;
+pub(super) use self::totals::{OtherTasks, SharedCpu};
 use self::totals::Totals;
 use crate::{Gap, Reading, Result, Source};
 
@@ -74,6 +74,10 @@ pub(super) enum Input<'a> {
     Disconnected,
     /// The kernel has counted switches that have no record, so no queued span can be believed.
     Contradicted,
+    /// The thread has no switch records, so its open span is taken to lie on this CPU.
+    AssumeCpu(u32),
+    /// As in [`MaxRates`](vpapi_protocol::MaxRates).
+    MaxRates(Cow<'a, [Option<u64>]>),
 }
 
 impl Message for Input<'_> {
@@ -154,6 +158,8 @@ impl Client {
                 self.totals.lose(Gap::BrokerLost);
             }
             Input::Contradicted => self.queue.contradict(),
+            Input::AssumeCpu(cpu) => self.spans[0].assume_cpu(cpu),
+            Input::MaxRates(ref rates) => self.totals.max_rates = rates.to_vec(),
         }
         if let Some(span) = span {
             self.queue.push_span(span);
@@ -164,6 +170,11 @@ impl Client {
     #[inline]
     pub fn is_unknown(&self, ring: usize) -> bool {
         self.spans[ring].is_unknown()
+    }
+
+    /// Empty until the agent has been asked.
+    pub fn max_rates(&self) -> &[Option<u64>] {
+        &self.totals.max_rates
     }
 
     /// Each counter's count since the reset, as far as the agent has answered.

@@ -78,6 +78,14 @@ impl Spans {
         }
     }
 
+    /// Puts the open span on `cpu`.
+    pub fn assume_cpu(&mut self, cpu: u32) {
+        self.learn(Some(cpu));
+        if let State::In(own, _) = &mut self.state {
+            *own = cpu;
+        }
+    }
+
     /// Takes a record, and returns the span that it ends.
     pub fn switch(&mut self, Switch { time, cpu, kind }: Switch) -> Option<Span> {
         if time < self.floor {

@@ -9,6 +9,8 @@ use crate::{Gap, Reading, Result, Source};
 #[derive(Default)]
 pub(super) struct Totals {
     counters: Vec<Total>,
+    /// As in [`MaxRates`](vpapi_protocol::MaxRates). Empty until they are needed.
+    pub max_rates: Vec<Option<u64>>,
     multiplex: bool,
     estimate: bool,
     gap: Option<Gap>,
@@ -25,10 +27,22 @@ struct Total {
 /// Says that the measured thread had its CPU for only part of a span, at unknown times.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(in crate::broker) struct SharedCpu {
-    /// How long the thread ran.
-    pub ran_ns: u64,
+    /// The thread's CPU time.
+    pub own_ns: u64,
+    /// `None` if the scheduler's accounts cannot be read.
+    pub others: Option<OtherTasks>,
     /// It cannot have run on another CPU.
-    pub confined: bool,
+    pub is_confined: bool,
+}
+
+/// How a CPU was divided in a stretch that includes the span, or else in a recent one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::broker) struct OtherTasks {
+    /// The thread's time, and that of all tasks.
+    pub own_ns: u64,
+    pub busy_ns: u64,
+    /// The most that the others can have had of the span.
+    pub most_ns: Option<u64>,
 }
 
 impl Totals {
@@ -63,7 +77,7 @@ impl Totals {
             _ => self.lose(Gap::Unplaced),
         }
         self.estimate |= shared.is_some();
-        for (total, tally) in self.counters.iter_mut().zip(tallies) {
+        for (index, (total, tally)) in self.counters.iter_mut().zip(tallies).enumerate() {
             let (value, busy_ns) = (
                 tally.value,
                 tally.counted_ns.saturating_add(tally.missed_ns),
@@ -73,7 +87,9 @@ impl Totals {
                 value.saturating_add(tally.above),
             );
             let count = Bounded { low, value, high };
-            total.count = total.count + shared.map_or(count, |cpu| cpu.portion(count, busy_ns));
+            let max_rate = || self.max_rates.get(index).copied().flatten();
+            let own = shared.map_or(count, |cpu| cpu.portion(count, busy_ns, max_rate()));
+            total.count = total.count + own;
             total.counted_ns = total.counted_ns.saturating_add(tally.counted_ns);
             total.missed_ns = total.missed_ns.saturating_add(tally.missed_ns);
         }
@@ -114,14 +130,19 @@ impl Totals {
 }
 
 impl SharedCpu {
-    /// The thread's part of what its CPU counted in `busy_ns`, going by its part of that time.
-    fn portion(self, whole: Bounded<u64>, busy_ns: u64) -> Bounded<u64> {
-        let (ran_ns, high) = match self.confined {
-            true => (self.ran_ns.min(busy_ns), whole.high),
-            false => (self.ran_ns, u64::MAX),
+    /// The thread's part of what its CPU counted, going by its part of the time. `guest_ns` is the
+    /// vCPU's time in the guest, which includes its kernel's work while it is idle.
+    fn portion(self, whole: Bounded<u64>, guest_ns: u64, max_rate: Option<u64>) -> Bounded<u64> {
+        let (own_ns, busy_ns) = (self.others).map_or((self.own_ns, guest_ns), |own| (own.own_ns, own.busy_ns));
+        let value = u128::from(whole.value) * u128::from(own_ns) / u128::from(busy_ns.max(1));
+        let most_in = |ns: u64| max_rate.map(|rate| rate.saturating_mul(ns.div_ceil(1000)));
+        let of_others = self.others.and_then(|others| most_in(others.most_ns?));
+        let high = match self.is_confined {
+            true => whole.high,
+            false => most_in(self.own_ns).unwrap_or(u64::MAX),
         };
-        let value = u128::from(whole.value) * u128::from(ran_ns) / u128::from(busy_ns.max(1));
-        Bounded::between(0, value.try_into().unwrap_or(u64::MAX), high)
+        let low = of_others.map_or(0, |theirs| whole.low.saturating_sub(theirs));
+        Bounded::between(low, value.try_into().unwrap_or(u64::MAX), high)
     }
 }
 
@@ -166,20 +187,31 @@ mod tests {
         assert_eq!(reading(&totals), Reading::exact(0, Source::Broker));
     }
 
-    #[test]
-    fn a_shared_cpu_gives_a_marked_estimate() {
-        let (mut totals, ran_ns, confined) = (totals(), 250, true);
-        add(
-            &mut totals,
-            [800, 0, 0],
-            Some(SharedCpu { ran_ns, confined }),
-        );
-        let (reading, low, high) = (reading(&totals), 0, Some(800));
-        assert_eq!(
-            (reading.value, reading.bounds()),
-            (200, Bounds { low, high })
-        );
+    /// The reading of a thread that had 9 ms of a CPU that counted 10^7, at most 4 in a nanosecond.
+    fn shared(busy_ns: u64, is_confined: bool) -> (i64, i64, Option<i64>) {
+        let (mut totals, own_ns) = (totals(), 9_000_000);
+        totals.max_rates = vec![Some(4000)];
+        let others = Some(OtherTasks {
+            own_ns,
+            busy_ns,
+            most_ns: is_confined.then(|| busy_ns - own_ns),
+        });
+        let shared = SharedCpu {
+            own_ns,
+            others,
+            is_confined,
+        };
+        add(&mut totals, [10_000_000, 0, 0], Some(shared));
+        let (reading, Bounds { low, high }) = (reading(&totals), reading(&totals).bounds());
         assert!(reading.quality.estimate);
+        (low, reading.value, high)
+    }
+
+    #[test]
+    fn a_shared_cpu_gives_a_marked_estimate_that_the_other_tasks_time_bounds() {
+        assert_eq!(shared(9_000_000, true), (10_000_000, 10_000_000, Some(10_000_000)));
+        assert_eq!(shared(10_000_000, true), (6_000_000, 9_000_000, Some(10_000_000)));
+        assert_eq!(shared(4_500_000, false), (0, 20_000_000, Some(36_000_000)));
     }
 
     #[test]

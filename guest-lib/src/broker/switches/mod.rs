@@ -1,6 +1,6 @@
-//! When the measured code ran: from perf rings, or from `getrusage` where perf is forbidden.
+//! When the measured code ran: from perf rings, or without them, for how much of its CPU's time.
 
 mod budget;
+pub mod cpu_share;
 pub mod interrupt;
 pub mod ring;
-pub mod rusage;

@@ -4,21 +4,28 @@ use std::io;
 
 use perf_event::{Builder, Clock, Counter, SampleFlag, events::Software};
 use perf_event_open_sys::bindings as sys;
-use vpapi_counters::machine::Machine;
+use vpapi_counters::{clock, machine::Machine};
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead, SwitchKind};
 
 use super::budget::{LargeRing, SMALL};
 use super::interrupt::RecordInterrupt;
 use crate::broker::client::Switch;
+use crate::broker::connection::host_posts_interrupts;
 use crate::local::explain;
 use crate::sys::{guarded::Guarded, perf_ring::PerfRing, thread};
 use crate::{Error, ErrorKind, Options, Result, Target};
 
 /// No record of ours is larger.
 const RECORD_BYTES: usize = 64;
+/// With switches closer together than this on average, an exit at each would cost too much.
+const FORCED_EXITS_NS: u64 = 250_000;
+/// The average is taken over this long, or over this many switches if they come sooner.
+const WINDOW: (u64, u64) = (10_000_000, 300);
+/// The collector is woken after this many bytes at most, so that it soon learns of a high rate.
+const WAKEUP_BYTES: usize = 8 * 1024;
 
 pub(in crate::broker) struct SwitchRing {
-    /// It becomes readable when a quarter of the ring is full. `None` after `close_descriptor`.
+    /// It becomes readable as the ring fills. `None` after `close_descriptor`.
     pub event: Option<Guarded<Counter>>,
     records: PerfRing,
     /// The CPU that it is bound to. Without one, it follows the thread that opened it.
@@ -29,6 +36,10 @@ pub(in crate::broker) struct SwitchRing {
     loss_is_known: bool,
     /// What the kernel's count of the thread's switches should be, going by the records.
     expected_switches: Option<u64>,
+    /// When the present window began, and the switches in it.
+    window: (u64, u64),
+    /// The mean time between two switches, in or out, in the latest window.
+    pub interval_ns: u64,
     _large: Option<LargeRing>,
 }
 
@@ -85,13 +96,16 @@ impl SwitchRing {
         (builder.sample_id_all(true)).sample(SampleFlag::TIME | SampleFlag::CPU);
         let mut ring = Self::map(&mut builder, cpu, bytes)?;
         let leader = ring.event.as_deref_mut().filter(|_| cpu.is_none());
-        ring.interrupt = RecordInterrupt::new(builder, leader);
+        ring.interrupt = RecordInterrupt::new(builder.clone(), leader);
+        if let Some(interrupt) = ring.interrupt.as_mut().filter(|_| host_posts_interrupts()) {
+            interrupt.add_timer(builder, ring.event.as_deref_mut().filter(|_| cpu.is_none()));
+        }
         Ok(ring)
     }
 
     fn map(builder: &mut Builder<'_>, cpu: Option<u32>, bytes: usize) -> io::Result<Self> {
         builder.read_format(GROUP_FORMAT);
-        let event = builder.wakeup_watermark(bytes / 4).build()?;
+        let event = builder.wakeup_watermark((bytes / 4).min(WAKEUP_BYTES)).build()?;
         let records = match PerfRing::map(&event, bytes) {
             Err(_) if bytes > SMALL => return Self::map(builder, cpu, SMALL),
             records => records.map_err(perf::mapping_error)?,
@@ -103,6 +117,8 @@ impl SwitchRing {
             interrupt: None,
             loss_is_known: false,
             expected_switches: None,
+            window: (clock::raw(), 0),
+            interval_ns: u64::MAX,
             _large: None,
         })
     }
@@ -120,7 +136,8 @@ impl SwitchRing {
     }
 
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
-        self.expected_switches = None;
+        (self.expected_switches, self.interval_ns) = (None, u64::MAX);
+        self.window = (clock::raw(), 0);
         let through_group = (self.interrupt.as_mut()).map(|own| own.set_group_enabled(enabled));
         match &self.event {
             Some(event) => perf::set_enabled(event, enabled),
@@ -160,6 +177,18 @@ impl SwitchRing {
             && (self.expected_switches.replace(counted)).is_some_and(|expected| counted > expected)
     }
 
+    /// Notes some `switches`, and forces exits only while they are rare.
+    fn note_rate(&mut self, switches: u64) {
+        let now = clock::raw();
+        self.window.1 += switches;
+        if now - self.window.0 >= WINDOW.0 || self.window.1 >= WINDOW.1 {
+            let (since, switches) = std::mem::replace(&mut self.window, (now, 0));
+            self.interval_ns = (now - since) / switches.max(1);
+            let is_rare = self.interval_ns >= FORCED_EXITS_NS;
+            (self.interrupt.iter_mut()).for_each(|own| own.set_enabled(is_rare));
+        }
+    }
+
     /// Moves the records up to `limit` into `each`. Returns whether some may have been lost.
     #[inline]
     pub fn drain(&mut self, limit: u64, mut each: impl FnMut(Switch)) -> bool {
@@ -183,7 +212,7 @@ impl SwitchRing {
         if drained == 0 {
             return false;
         }
-        (self.interrupt.iter_mut()).for_each(|own| own.limit_rate(switches));
+        self.note_rate(switches);
         // The kernel reports a loss only with the next record that fits, which may be long after.
         let full = drained + 2 * RECORD_BYTES >= self.records.bytes();
         let is_new = full || (lost && !self.loss_is_known);

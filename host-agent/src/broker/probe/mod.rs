@@ -1,39 +1,45 @@
 //! The perf events on one vCPU's thread, whose records go to attribution.
 //!
-//! An ungrouped `kvm_exit` event gives each exit's time and address. Each group of counters is
-//! led by a `kvm_entry` event that samples the group. All write to one ring.
+//! An ungrouped `kvm_exit` event gives each exit's time and address. In each group of counters a
+//! `kvm_entry` event samples the group. All write to one ring. Where the vCPU exits too often for
+//! that, a [`Filter`] takes the place of both.
+
+mod filter;
+mod ring;
 
 use std::borrow::Cow;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler, events::Tracepoint};
-use perf_event_open_sys::bindings as sys;
-use vpapi_attribution::{Event, GroupValues, Record, RingLevel, VcpuId, Vm};
+use perf_event::events::{Software, Tracepoint};
+use perf_event::{Builder, Clock, Counter, SampleFlag};
+use vpapi_attribution::{Event, GroupValues, Record, VcpuId, Vm};
 use vpapi_counters::catalog::{Domain, Encoding};
 use vpapi_counters::clock;
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead};
 
+use self::filter::Filter;
+pub use self::filter::{Detail, Wanted};
+pub use self::ring::RING_RECORDS;
+use self::ring::{Item, Ring};
 use super::pmu_capacity;
 use super::tracepoints::Tracepoints;
 
-/// Room for about 2,000 exits. The agent is woken at half of it.
-const RING_BYTES: usize = 256 * 1024;
-/// More than a ring holds. A vCPU that exits in a loop can refill it as fast as it is read.
-pub const RING_RECORDS: usize = RING_BYTES / 32;
 /// Counters in a multiplexed group. Small groups pack any PMU well.
 const MULTIPLEXED_GROUP: usize = 3;
 /// How often to look for the exit that reading a running vCPU's counters forces.
 const READ_TRIES: usize = 200;
-const HEADER_BYTES: usize = size_of::<sys::perf_event_header>();
-/// The largest record's body: an id, a time and a group's values.
-const BODY_BYTES: usize = 16 + GroupRead::MAX_BYTES;
 
 /// Takes a probe's records.
 pub trait Sink {
     fn apply(&mut self, event: &Event);
     /// What has come of them so far.
     fn vm(&self) -> &Vm;
+
+    #[inline(always)]
+    fn record(&mut self, vcpu: VcpuId, record: Record) {
+        self.apply(&Event::Record { vcpu, record });
+    }
 }
 
 pub struct Probe {
@@ -41,10 +47,13 @@ pub struct Probe {
     /// Since they were last taken: records that were read, and records that the kernel dropped.
     pub read: u64,
     pub lost: u64,
+    /// While it is there, `exits` and the group's `entries` are disabled.
+    filter: Option<Filter>,
     /// Declared before the ring that they write to, so that they are closed first.
     groups: Vec<Group>,
-    exits: Sampler,
-    level: RingLevel,
+    exits: Ring,
+    /// When the count of exits began that [`Probe::is_over_budget`] goes by, and that count.
+    recent_exits: (u64, u64),
     tracepoints: Tracepoints,
     /// Picks the one multiplexed group that is enabled. Without it, they all are.
     turn: Option<usize>,
@@ -54,6 +63,9 @@ pub struct Probe {
 
 struct Group {
     members: Vec<Member>,
+    /// Attribution knows the group by this event's id.
+    entries: Counter,
+    /// It counts nothing. A leader cannot be disabled without its group, and `entries` must be.
     leader: Counter,
     pmu: u32,
     multiplexed: bool,
@@ -94,32 +106,28 @@ pub fn sampling(tracepoint: u64, vcpu: VcpuId, sample: SampleFlag) -> Builder<'s
 
 impl Probe {
     pub fn open(vcpu: VcpuId, tracepoints: Tracepoints, sink: &mut impl Sink) -> io::Result<Self> {
-        let mut builder = sampling(tracepoints.exit, vcpu, SampleFlag::RAW);
-        let exits = builder
-            .wakeup_watermark(RING_BYTES / 2)
-            .build()?
-            .sampled(RING_BYTES)?;
-        let record = Record::Begin {
-            time: clock::perf(),
-        };
-        perf::set_enabled(&exits, true)?;
-        sink.apply(&Event::Record { vcpu, record });
+        let exits = Ring::open(sampling(tracepoints.exit, vcpu, SampleFlag::RAW), None)?;
+        let time = clock::perf();
+        perf::set_enabled(exits.event(), true)?;
+        sink.record(vcpu, Record::Begin { time });
         Ok(Self {
             vcpu,
             read: 0,
             lost: 0,
+            filter: None,
             groups: Vec::new(),
             exits,
-            level: RingLevel::new(RING_BYTES, HEADER_BYTES + BODY_BYTES),
+            recent_exits: (time, 0),
             tracepoints,
             turn: None,
             members: Vec::new(),
         })
     }
 
-    /// Becomes readable when the ring is half full.
+    /// Becomes readable when the ring that is in use fills up.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        perf::descriptor(&self.exits)
+        let ring = self.filter.as_ref().map_or(&self.exits, Filter::ring);
+        perf::descriptor(ring.event())
     }
 
     /// Counts `encoding` for the VM's `counter` from now on. A multiplexed one comes with the events
@@ -131,6 +139,7 @@ impl Probe {
         multiplexed_beside: Option<&[Encoding]>,
         sink: &mut impl Sink,
     ) -> io::Result<()> {
+        self.record_all(sink)?;
         let (multiplexed, pmu) = (multiplexed_beside.is_some(), encoding.pmu());
         let has_room = |group: &Group, sampled: &[Encoding]| {
             let beside = self
@@ -150,11 +159,19 @@ impl Probe {
         });
         let index = found.unwrap_or(self.groups.len());
         if found.is_none() {
-            let leader = sampling(self.tracepoints.entry, self.vcpu, SampleFlag::READ).build()?;
-            // Before Linux 6.2 this fails once a member has moved the leader to a PMU.
-            perf::redirect(&leader, &self.exits)?;
+            let mut leader = Builder::new(Software::DUMMY)
+                .observe_pid(self.vcpu)
+                .clockid(Clock::MONOTONIC_RAW)
+                .read_format(GROUP_FORMAT)
+                .build()?;
+            let entries = sampling(self.tracepoints.entry, self.vcpu, SampleFlag::READ)
+                .enabled(true)
+                .build_with_group(&mut leader)?;
+            // Before Linux 6.2 this fails once a member has moved the group to a PMU.
+            perf::redirect(&entries, self.exits.event())?;
             self.groups.push(Group {
                 members: Vec::new(),
+                entries,
                 leader,
                 pmu,
                 multiplexed,
@@ -164,15 +181,12 @@ impl Probe {
         let group = &mut self.groups[index];
         let event = guest_only(encoding, domain, self.vcpu).build_with_group(&mut group.leader)?;
         let record = Record::Added {
-            group: group.leader.id(),
+            group: group.entries.id(),
             multiplexed,
             id: event.id(),
             counter,
         };
-        sink.apply(&Event::Record {
-            vcpu: self.vcpu,
-            record,
-        });
+        sink.record(self.vcpu, record);
         group.members.push(Member {
             _event: event,
             encoding,
@@ -183,6 +197,12 @@ impl Probe {
             group.enabled = true;
         }
         Ok(())
+    }
+
+    /// Whether it has an event for the VM's `counter`.
+    pub fn counts(&self, counter: usize) -> bool {
+        let mut members = self.groups.iter().flat_map(|group| &group.members);
+        members.any(|member| member.counter == counter)
     }
 
     /// What each multiplexed group counts, for the counters that are `wanted`.
@@ -219,97 +239,105 @@ impl Probe {
 
     /// Closes the events of `counter`, also after [`Probe::add`] has failed for it.
     pub fn remove(&mut self, counter: usize, sink: &mut impl Sink) {
+        // If this fails, the vCPU has ended.
+        let _ = self.record_all(sink);
         self.groups.retain_mut(|group| {
             group.members.retain(|member| member.counter != counter);
             !group.members.is_empty()
         });
-        let record = Record::Removed { counter };
-        sink.apply(&Event::Record {
-            vcpu: self.vcpu,
-            record,
-        });
+        sink.record(self.vcpu, Record::Removed { counter });
     }
 
     /// Hands over at most `most` of the ring's records. Returns whether the ring is empty.
     pub fn drain(&mut self, most: usize, sink: &mut impl Sink) -> bool {
-        let (mut buffer, exits, vcpu) = ([0; BODY_BYTES], self.exits.id(), self.vcpu);
-        for _ in 0..most {
-            let Some(raw) = self.exits.next_record() else {
-                if let Some(record) = self.level.emptied() {
-                    sink.apply(&Event::Record { vcpu, record });
-                }
-                return true;
-            };
-            let body = match raw.data() {
-                [whole] => whole,
-                _ => perf::record_body(&raw, &mut buffer).unwrap_or_default(),
-            };
-            self.level.read(HEADER_BYTES + body.len());
-            self.read += 1;
-            let record = match (raw.ty(), perf::word(body, 0), perf::word(body, 1)) {
-                (sys::PERF_RECORD_SAMPLE, Some(id), Some(time)) if id == exits => {
-                    // The tracepoint's record follows its 32-bit length.
-                    let mark = body
-                        .get(20..)
-                        .and_then(|raw| self.tracepoints.mark_address(raw));
-                    Record::Exit { time, mark }
-                }
-                (sys::PERF_RECORD_SAMPLE, Some(group), Some(time)) => {
-                    let Some(read) = GroupRead::parse(&body[16..]) else {
-                        continue;
+        self.drain_until(u64::MAX, most, sink)
+    }
+
+    /// Like [`Probe::drain`]. It drops the first exit at or after `until`, and all that follows.
+    fn drain_until(&mut self, until: u64, most: usize, sink: &mut impl Sink) -> bool {
+        let (vcpu, tracepoints, members) = (self.vcpu, &self.tracepoints, &mut self.members);
+        let (read, lost) = (&mut self.read, &mut self.lost);
+        if let Some(filter) = &mut self.filter {
+            let (group, ring, off_pmu_ns) = filter.parts();
+            return ring.drain(most, |item| match item {
+                Item::Sample { time, body, .. } if time < until => {
+                    let Some(counts) = GroupRead::parse(body) else {
+                        return;
                     };
-                    Record::Entry {
-                        time,
-                        values: values(group, read, &mut self.members),
+                    *read += 1;
+                    let mark = tracepoints.mark_address(&body[counts.size()..]);
+                    let values = values(group, counts, members);
+                    // It takes no samples while it is off the PMU.
+                    if std::mem::replace(off_pmu_ns, values.off_pmu_ns) != values.off_pmu_ns {
+                        sink.record(vcpu, Record::Lost);
                     }
+                    sink.record(vcpu, Record::Exit { time, mark });
+                    sink.record(vcpu, Record::Entry { time, values });
                 }
-                (sys::PERF_RECORD_LOST, _, Some(count)) => {
-                    self.lost += count;
-                    Record::Lost
-                }
-                _ => continue,
-            };
-            sink.apply(&Event::Record { vcpu, record });
+                Item::Sample { .. } => {}
+                Item::Lost(count) => {
+*lost += count;
+sink.record(vcpu, Record::Lost);
+}
+            });
         }
-        false
+        let (exits, recent, mut is_past) = (self.exits.event().id(), &mut self.recent_exits.1, false);
+        self.exits.drain(most, |item| match item {
+            _ if is_past => {}
+            Item::Sample { id, time, .. } if id == exits && time >= until => is_past = true,
+            Item::Sample { id, time, body } if id == exits => {
+                (*read, *recent) = (*read + 1, *recent + 1);
+                let mark = tracepoints.mark_address(body);
+                sink.record(vcpu, Record::Exit { time, mark });
+            }
+            Item::Sample { id, time, body } => {
+                *read += 1;
+                if let Some(counts) = GroupRead::parse(body) {
+                    let values = values(id, counts, members);
+                    sink.record(vcpu, Record::Entry { time, values });
+                }
+            }
+            Item::Lost(count) => {
+*lost += count;
+sink.record(vcpu, Record::Lost);
+}
+        })
     }
 
     /// Reads the groups that have yet to give the counts of runs that began before `time`.
     pub fn read_groups(&mut self, time: u64, sink: &mut impl Sink) {
+        if self.filter.is_some() {
+            return self.read_filtered_group(time, sink);
+        }
         let (mut buffer, vcpu, mut previous) = ([0; GroupRead::MAX_BYTES], self.vcpu, None);
         for _ in 0..READ_TRIES + self.groups.len() {
-            let wanted = sink
-                .vm()
-                .vcpus()
-                .get(vcpu)
-                .and_then(|own| own.group_to_read(time));
-            let mut leaders = self.groups.iter().map(|group| &group.leader);
-            let Some(leader) = leaders.find(|leader| Some(leader.id()) == wanted) else {
+            let wanted = self.group_to_read(time, sink);
+            let Some(own) = (self.groups.iter()).find(|own| Some(own.entries.id()) == wanted) else {
                 return;
             };
             if std::mem::replace(&mut previous, wanted) == wanted {
                 std::thread::yield_now();
             }
-            let group = leader.id();
-            sink.apply(&Event::Record {
-                vcpu,
-                record: Record::Reading { group },
-            });
-            let Ok(read) = GroupRead::read(leader, &mut buffer) else {
+            let group = own.entries.id();
+            sink.record(vcpu, Record::Reading { group });
+            let Ok(read) = GroupRead::read(&own.leader, &mut buffer) else {
                 return;
             };
             self.drain(RING_RECORDS, sink);
-            let record = Record::Read(values(group, read, &mut self.members));
-            sink.apply(&Event::Record { vcpu, record });
+            sink.record(vcpu, Record::Read(values(group, read, &mut self.members)));
         }
+    }
+
+    fn group_to_read(&self, time: u64, sink: &impl Sink) -> Option<u64> {
+        sink.vm().vcpus().get(self.vcpu)?.group_to_read(time)
     }
 }
 
 #[inline]
 fn values<'a>(group: u64, read: GroupRead, members: &'a mut Vec<(u64, u64)>) -> GroupValues<'a> {
     members.clear();
-    // The first is the leader, a tracepoint.
-    members.extend(read.members().skip(1));
+    // The first two are the leader and the tracepoint of entries.
+    members.extend(read.members().skip(2));
     let off_pmu_ns = read.enabled_ns.wrapping_sub(read.running_ns);
     GroupValues {
         group,

@@ -1,0 +1,77 @@
+//! Notices a command that switches so often that following it would slow it down.
+//!
+//! Each perf event on a command adds to each of its context switches, and the broker's records of
+//! them add much more. If the command is all that runs, the whole guest's count can take their place.
+
+use std::time::{Duration, Instant};
+
+use vpapi_counters::schedstat::{self, Usage};
+
+use super::whole_guest;
+
+/// With timeslices shorter than this on average, following them costs over 2%.
+const MIN_TIMESLICE_NS: u64 = 1_000_000;
+/// The fewest timeslices that the average is taken over.
+const TIMESLICES: u64 = 20;
+/// Checks begin at the shorter interval, and slow down as the command goes on.
+const INTERVALS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(100)];
+/// Other tasks may have run for this long, most of it `stat` itself, and this part of the command's time.
+const OTHERS: (u64, u64) = (10_000_000, 100);
+
+pub struct SwitchBudget {
+    began: Instant,
+    /// When the timeslices began that have not been judged yet, and the totals then.
+    window: (Instant, Usage),
+    pub next_check: Instant,
+}
+
+/// Whether this process is the only task that wants a CPU. A kernel thread may want one for a moment.
+pub fn is_machine_idle() -> bool {
+    (0..3).any(|_| {
+        std::thread::sleep(Duration::from_micros(200));
+        schedstat::runnable_tasks() == Some(1)
+    })
+}
+
+/// Whether a command that has run for `own_ns` is nearly all that has, since the CPUs were `busy_ns`.
+pub fn has_run_alone(own_ns: u64, busy_ns: u64) -> bool {
+    let most = busy_ns + own_ns + OTHERS.0 + own_ns / OTHERS.1;
+    whole_guest::busy_ns().is_some_and(|now| now <= most)
+}
+
+fn totals() -> Option<Usage> {
+    let mut all = Usage::default();
+    let add = |_, own: Usage| {
+        all.busy_ns += own.busy_ns;
+        all.timeslices += own.timeslices;
+    };
+    schedstat::cpus(add).ok().map(|()| all)
+}
+
+impl SwitchBudget {
+    /// `None` if the scheduler's accounts cannot be read.
+    pub fn start() -> Option<Self> {
+        let began = Instant::now();
+        Some(Self {
+            began,
+            window: (began, totals()?),
+            next_check: began + INTERVALS[0],
+        })
+    }
+
+    /// Whether this machine's recent timeslices were too short.
+    pub fn is_exceeded(&mut self) -> bool {
+        let now = Instant::now();
+        self.next_check = now + ((now - self.began) / 2).clamp(INTERVALS[0], INTERVALS[1]);
+        let (since, before) = self.window;
+        let Some(after) = totals().filter(|own| own.timeslices >= before.timeslices + TIMESLICES)
+        else {
+            return false;
+        };
+        self.window = (now, after);
+        // Switches lengthen a run by less where several CPUs share them.
+        let busy_ns = after.busy_ns.saturating_sub(before.busy_ns);
+        let whole_ns = (now - since).as_nanos().max(busy_ns.into());
+        whole_ns < u128::from((after.timeslices - before.timeslices) * MIN_TIMESLICE_NS)
+    }
+}
