@@ -37,7 +37,8 @@ pub struct Counter {
 impl Counter {
     /// With the limit that the clock of `run` sets, if its cycles were counted.
     fn in_run(self, run: &Run) -> Self {
-        let by_cycles = (self.max_per_cycle.zip(run.max_gigahertz())).map(|(each, clock)| each * clock);
+        let by_cycles =
+            (self.max_per_cycle.zip(run.max_gigahertz())).map(|(each, clock)| each * clock);
         let max_rate = self.max_rate.into_iter().chain(by_cycles).reduce(f64::min);
         Self { max_rate, ..self }
     }

@@ -39,7 +39,11 @@ fn run(vm: &mut Vm, now: u64, count: u64, tag: Option<u8>) -> u64 {
 pub fn answer(batches: impl IntoIterator<Item = (u8, Batch)>) {
     let (mut vm, session) = (Vm::default(), 0);
     let mut now = run(&mut vm, 0, EARLIER, None);
-    let counters = [None, Some(4.0)].map(|max_rate| Counter { index: 0, max_rate, max_per_cycle: None });
+    let counters = [None, Some(4.0)].map(|max_rate| Counter {
+        index: 0,
+        max_rate,
+        max_per_cycle: None,
+    });
     vm.apply(&Event::Opened {
         session,
         time: now,

@@ -151,7 +151,10 @@ impl Timeline {
     /// Notes that the latest exit had the reason that a mark's has.
     #[inline]
     pub(crate) fn note_trap(&mut self) {
-        self.runs.last_mut().into_iter().for_each(|run| run.is_trap = true);
+        self.runs
+            .last_mut()
+            .into_iter()
+            .for_each(|run| run.is_trap = true);
     }
 
     /// The first and the last such exit `within` some times. `None` if there is none, or if one
@@ -159,7 +162,10 @@ impl Timeline {
     pub(crate) fn traps(&self, within: RangeInclusive<u64>) -> Option<[u64; 2]> {
         /// Limits a hostile request's work.
         const MOST_RUNS: usize = 64;
-        let (mut found, first) = (None, self.first_ending_after(within.start().saturating_sub(1)));
+        let (mut found, first) = (
+            None,
+            self.first_ending_after(within.start().saturating_sub(1)),
+        );
         for run in self.runs[first..].iter().take(MOST_RUNS) {
             if run.hides_exits {
                 return None;

@@ -144,8 +144,13 @@ impl Vm {
 
     /// The addresses from the first of the sessions' mark instructions to the last.
     pub fn mark_addresses(&self) -> Range<u64> {
-        let (first, last) = (self.sessions.keys().next(), self.sessions.keys().next_back());
-        first.zip(last).map_or(0..0, |(first, last)| *first..last.saturating_add(SLOT_BYTES))
+        let (first, last) = (
+            self.sessions.keys().next(),
+            self.sessions.keys().next_back(),
+        );
+        first.zip(last).map_or(0..0, |(first, last)| {
+            *first..last.saturating_add(SLOT_BYTES)
+        })
     }
 
     /// The counters of a session.

@@ -99,7 +99,9 @@ impl Machine {
 
     /// Whether KVM lets the CPU deliver a guest's interrupts with no exit, by APICv or AVIC.
     pub fn posts_interrupts(&self) -> bool {
-        ["enable_apicv", "avic"].iter().any(|name| self.kvm_parameter(name) == Some(true))
+        ["enable_apicv", "avic"]
+            .iter()
+            .any(|name| self.kvm_parameter(name) == Some(true))
     }
 
     /// Whether KVM is set to hand the whole PMU to guests. A hardware event that does not exclude

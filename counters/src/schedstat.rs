@@ -33,7 +33,9 @@ pub fn cpus(each: impl FnMut(u32, Usage)) -> io::Result<()> {
 
 fn cpus_from(text: impl Read, mut each: impl FnMut(u32, Usage)) -> io::Result<()> {
     let parse = |line: &[u8]| {
-        let mut words = str::from_utf8(line.strip_prefix(b"cpu")?).ok()?.split_ascii_whitespace();
+        let mut words = str::from_utf8(line.strip_prefix(b"cpu")?)
+            .ok()?
+            .split_ascii_whitespace();
         Some((words.next()?.parse().ok()?, Usage::parse(words.skip(6))?))
     };
     lines::for_each(text, |line| {
@@ -68,7 +70,9 @@ impl Thread {
 
     /// Its time is up to date unless it is running.
     pub fn usage(&self) -> Option<Usage> {
-        find(&self.schedstat, |line| Usage::parse(line.split_ascii_whitespace()))
+        find(&self.schedstat, |line| {
+            Usage::parse(line.split_ascii_whitespace())
+        })
     }
 
     /// How often it has moved to another CPU. Before Linux 6.15 that needs `CONFIG_SCHED_DEBUG`.
@@ -81,7 +85,9 @@ impl Thread {
 
     /// The CPU that it last ran on.
     pub fn cpu(&self) -> Option<u32> {
-        find(&self.stat, |line| line.rsplit_once(") ")?.1.split(' ').nth(36)?.parse().ok())
+        find(&self.stat, |line| {
+            line.rsplit_once(") ")?.1.split(' ').nth(36)?.parse().ok()
+        })
     }
 }
 
@@ -106,7 +112,10 @@ fn find<T>(path: &Path, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
 fn each_cpus_line_is_found_among_those_of_its_domains() {
     let text = "version 16\ntimestamp 42\ncpu0 0 0 0 0 0 0 1722 1477 66\ndomain0 3 1 2 3 4 5 6 7 8 9\ncpu12 1 0 2 3 4 5 60 70 80\n";
     let mut cpus = Vec::new();
-    cpus_from(text.as_bytes(), |cpu, own| cpus.push((cpu, own.busy_ns, own.timeslices))).unwrap();
+    cpus_from(text.as_bytes(), |cpu, own| {
+        cpus.push((cpu, own.busy_ns, own.timeslices))
+    })
+    .unwrap();
     assert_eq!(cpus, [(0, 1722, 66), (12, 60, 80)]);
 }
 
@@ -114,6 +123,9 @@ fn each_cpus_line_is_found_among_those_of_its_domains() {
 fn a_thread_is_seen_on_each_cpu_that_it_visits() {
     let thread = Thread::this().unwrap();
     for cpu in crate::affinity::allowed().unwrap() {
-        assert_eq!(crate::affinity::visit(cpu, || thread.cpu()), Some(Some(cpu)));
+        assert_eq!(
+            crate::affinity::visit(cpu, || thread.cpu()),
+            Some(Some(cpu))
+        );
     }
 }

@@ -38,7 +38,7 @@ int main(int argc, char **argv) {
         MUST(PAPI_start(set));
     }
     long long real = now(CLOCK_MONOTONIC);
-    pthread_create(&other, NULL, take_turns, &other);
+    pthread_create(&other, NULL, take_turns, &barrier);
     take_turns(NULL);
     pthread_join(other, NULL);
     real = now(CLOCK_MONOTONIC) - real;

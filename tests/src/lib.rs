@@ -20,6 +20,8 @@ pub use measured::Measured;
 pub use places::{Place, Places, command};
 pub mod conda;
 pub mod released;
+pub mod slowdowns;
+pub mod stock;
 pub mod upstream;
 
 pub use local_agent::{KillOnDrop, LocalAgent, StandIn, http_get, staged_command};
@@ -28,4 +30,4 @@ pub use program::{Program, host_spec};
 pub use scenarios::{NEIGHBOURS, Scenario};
 pub use skip::skip;
 pub use stage::{Target, checkout, stage};
-pub use tables::{table, thousands};
+pub use tables::{asked_parts, median, table, thousands};

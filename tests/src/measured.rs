@@ -54,6 +54,11 @@ impl Measured {
         100.0 * (self.value - self.truth) as f64 / self.truth as f64
     }
 
+    /// The larger distance from the value to a bound, in percent of the truth.
+    pub fn width(&self) -> f64 {
+        100.0 * (self.high - self.value).max(self.value - self.low) as f64 / self.truth as f64
+    }
+
     /// Whether the truth lies inside the bounds.
     pub fn holds_truth(&self) -> bool {
         (self.low..=self.high).contains(&self.truth)

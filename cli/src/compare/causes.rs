@@ -151,8 +151,12 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
     let measuring = |run: &Run| Some((run.counting + run.agent) / threads);
 
     let figures: [(Cause, Figure); 5] = [
-        (Cause::Steal, &|run| Some((run.steal? - run.agent) / threads)),
-        (Cause::HostOverhead, &|run| Some((run.overhead? - run.counting).max(0.0) / threads)),
+        (Cause::Steal, &|run| {
+            Some((run.steal? - run.agent) / threads)
+        }),
+        (Cause::HostOverhead, &|run| {
+            Some((run.overhead? - run.counting).max(0.0) / threads)
+        }),
         (Cause::MoreInstructions, &|run| {
             Some(at_baseline_price(run)? / threads)
         }),

@@ -7,7 +7,7 @@ use vpapi::{Config, ErrorKind, EventSet, Options, Source, Target};
 use super::whole_guest;
 use crate::record::{Run, Value, Values};
 
-const TOO_COSTLY: &str = "the command switches so often that following it would slow it down (--follow does)";
+const TOO_COSTLY: &str = "the whole guest was counted, so as not to slow the command (see --count)";
 
 pub struct EventSets {
     options: Options,
@@ -15,8 +15,8 @@ pub struct EventSets {
     sets: Vec<((String, Source), EventSet)>,
     /// The broker's events again, for the whole guest.
     standby: Option<EventSet>,
-    /// It has taken the place of the sets that followed the command.
-    has_stopped_following: bool,
+    /// The whole guest is counted by choice, and not because perf is forbidden.
+    prefers_whole_guest: bool,
 }
 
 impl EventSets {
@@ -28,8 +28,22 @@ impl EventSets {
             options,
             sets: Vec::new(),
             standby: None,
-            has_stopped_following: false,
+            prefers_whole_guest: false,
         }
+    }
+
+    /// Has the broker count the whole guest for the events that are added from now on, if it can.
+    pub fn prefer_whole_guest(&mut self) {
+        self.prefers_whole_guest = true;
+    }
+
+    pub fn prefers_whole_guest(&self) -> bool {
+        self.prefers_whole_guest
+    }
+
+    /// Whether some of perf's events are on the command.
+    pub fn follows_command(&self) -> bool {
+        (self.sets.iter()).any(|(key, set)| is_perf(&key.0) && !is_whole_guest(set))
     }
 
     /// Adds what the user asked for. A misspelt name is an error, and any other failure is noted.
@@ -58,14 +72,20 @@ impl EventSets {
             let mut set = EventSet::with_options(options);
             set.add(name).map(|()| set)
         };
-        let mut alone = match set_of(self.options) {
+        let is_preferred = self.prefers_whole_guest && is_perf(&component);
+        let preferred = is_preferred.then(|| set_of(for_whole_guest(self.options)));
+        let mut alone = match preferred
+            .filter(Result::is_ok)
+            .unwrap_or_else(|| set_of(self.options))
+        {
             Err(error) if error.kind() == ErrorKind::Forbidden && is_perf(&component) => {
                 set_of(for_whole_guest(self.options)).or(Err(error))
             }
             alone => alone,
         }?;
         // A vPMU is programmed anew at each context switch, which costs far more than the broker.
-        let is_free_to_choose = |config: &Config| config.broker.is_some() && config.source.is_none();
+        let is_free_to_choose =
+            |config: &Config| config.broker.is_some() && config.source.is_none();
         if alone.source(0) == Some(Source::Vpmu) && Config::get().is_ok_and(is_free_to_choose) {
             let mut brokered = self.options;
             brokered.source = Some(Source::Broker);
@@ -128,18 +148,17 @@ impl EventSets {
     }
 
     /// Takes the whole guest's counts in place of the broker's for the command, and closes the
-    /// sets that have nothing but the `unasked` event. Returns whether perf still follows it.
-    pub fn stop_following(&mut self, unasked: Option<&str>, run: &mut Run) -> bool {
+    /// sets that have nothing but the `unasked` event.
+    pub fn stop_following(&mut self, unasked: Option<&str>, run: &mut Run) {
         let is_brokered = |key: &(String, Source)| is_perf(&key.0) && key.1 == Source::Broker;
         let brokered = self.sets.iter_mut().find(|(key, _)| is_brokered(key));
         if let Some(((_, set), standby)) = brokered.zip(self.standby.take()) {
-            (*set, self.has_stopped_following) = (standby, true);
+            (*set, self.prefers_whole_guest) = (standby, true);
         }
         let is_unasked = |set: &EventSet| set.events().eq(unasked);
         for (_, set) in self.sets.extract_if(.., |(_, set)| is_unasked(set)) {
             withdraw(&set, TOO_COSTLY, run);
         }
-        (self.sets.iter()).any(|(key, set)| is_perf(&key.0) && !is_whole_guest(set))
     }
 
     /// The sets that were added first are started last, and read first.
@@ -162,14 +181,20 @@ impl EventSets {
 
     /// Turns the counts that rest on perf's following the command into unknowns.
     pub fn withdraw_perf_events(&self, run: &mut Run, cause: &str) {
-        let of_perf = (self.sets.iter()).filter(|(key, set)| is_perf(&key.0) && !is_whole_guest(set));
+        let of_perf =
+            (self.sets.iter()).filter(|(key, set)| is_perf(&key.0) && !is_whole_guest(set));
         of_perf.for_each(|(_, set)| withdraw(set, cause, run));
     }
 
     /// Turns the counts that are the whole guest's into the command's estimates, given the time of
     /// the other tasks. With an `objection` they are unknown.
-    pub fn judge_whole_guest(&self, run: &mut Run, others_ns: Option<u64>, objection: Option<&str>) {
-        let reason = match self.has_stopped_following {
+    pub fn judge_whole_guest(
+        &self,
+        run: &mut Run,
+        others_ns: Option<u64>,
+        objection: Option<&str>,
+    ) {
+        let reason = match self.prefers_whole_guest {
             true => TOO_COSTLY,
             false => "kernel.perf_event_paranoid lets the broker count only the whole guest",
         };

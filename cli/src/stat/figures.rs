@@ -87,8 +87,10 @@ impl Figures {
                     .map(|error| (name.to_owned(), error.to_string())),
             );
         };
-        // The kernel's own account of CPU time stands in where perf is forbidden.
-        sets.add(PERF_CLOCK).ok();
+        // The kernel's own account of CPU time stands in where perf is forbidden or unwanted.
+        if !(sets.prefers_whole_guest() && sets.may_count_whole_guest()) {
+            sets.add(PERF_CLOCK).ok();
+        }
         for name in STORAGE {
             note(name, sets.add(name));
         }

@@ -46,12 +46,22 @@ pub struct Arguments {
     /// Write the run record, for `vpapi compare`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Follow the command's threads through the broker, even where that slows it down
-    #[arg(long)]
-    follow: bool,
+    /// How the broker counts the command
+    #[arg(long, value_enum, default_value_t = Count::Auto)]
+    count: Count,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Count {
+    /// Its threads, until they switch so often that the whole guest is the better way
+    Auto,
+    /// Its threads, even where that slows it down
+    Threads,
+    /// The whole guest, which costs nothing, and is right only if little else runs
+    Guest,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -75,7 +85,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut measurer = Measurer {
         signals: Signals::block(),
         figures: Figures::of(&Machine::this()),
-        must_follow: arguments.follow || job.ranks.is_some_and(|ranks| ranks > 1),
+        count: match arguments.count {
+            Count::Auto if job.ranks.is_some_and(|ranks| ranks > 1) => Count::Threads,
+            count => count,
+        },
         arguments,
         events,
     };
@@ -140,8 +153,8 @@ struct Measurer<'a> {
     events: Vec<String>,
     figures: Figures,
     signals: Signals,
-    /// The whole guest's counts cannot stand in for the command's.
-    must_follow: bool,
+    /// `Auto` becomes what an earlier run has shown to be right.
+    count: Count,
 }
 
 /// The time that the CPUs and the command had had when the counts began.
@@ -162,15 +175,25 @@ impl Measurer<'_> {
             Suspended::spawn(command, &self.signals).context("cannot start a process")?;
 
         let (mut run, mut sets) = (Run::default(), EventSets::new(suspended.pid));
+        if self.count == Count::Guest {
+            sets.prefer_whole_guest();
+        }
         for name in &self.events {
             sets.require(name, &mut run)?;
         }
         self.figures.add_to(&mut sets, &mut run);
-        if !self.must_follow && self.figures.is_virtual && switch_budget::is_machine_idle() {
+        if self.count == Count::Auto && self.figures.is_virtual && switch_budget::is_machine_idle()
+        {
             sets.add_standby();
         }
-        let mut watcher = ExecWatcher::start(suspended.pid).ok();
-        let began = sets.may_count_whole_guest().then(|| Start::of(suspended.pid)).flatten();
+        let watcher = sets
+            .follows_command()
+            .then(|| ExecWatcher::start(suspended.pid));
+        let mut watcher = watcher.and_then(Result::ok);
+        let began = sets
+            .may_count_whole_guest()
+            .then(|| Start::of(suspended.pid))
+            .flatten();
         sets.start(&mut run);
         let (before, start) = (whole_guest::cpu_times(), Instant::now());
         let mut child = suspended
@@ -185,10 +208,9 @@ impl Measurer<'_> {
                 break;
             }
             (intervals.iter_mut()).for_each(|own| own.print_if_due(&mut sets));
-            if budget.take_if(SwitchBudget::is_exceeded).is_some()
-                && !self.stop_following(began.as_ref(), &mut sets, &mut run)
-            {
-                watcher.take().map(ExecWatcher::finish);
+            if budget.take_if(SwitchBudget::is_exceeded).is_some() {
+                self.stop_following(began.as_ref(), &mut sets, &mut run);
+                (watcher.take_if(|_| !sets.follows_command())).map(ExecWatcher::finish);
             }
         }
         let wall_ns = i64::try_from(start.elapsed().as_nanos())?;
@@ -209,7 +231,9 @@ impl Measurer<'_> {
             (ended_ns + began.own_ns).saturating_sub(began.busy_ns + own_ns)
         });
         let objection = whole_guest::objection(&run, user_ns);
-        self.must_follow |= objection.is_some();
+        if self.arguments.count == Count::Auto && sets.prefers_whole_guest() {
+            self.count = objection.as_ref().map_or(Count::Guest, |_| Count::Threads);
+        }
         sets.judge_whole_guest(&mut run, others_ns, objection.as_deref());
         if let Some((events, options)) = sets.events_of(vpapi::Source::Vpmu) {
             let cost = vpmu_cost::estimate(&events, options, usage.switches, &run);
@@ -233,13 +257,16 @@ impl Measurer<'_> {
         Ok(run)
     }
 
-    /// Counts the whole guest from now on, if the command has been all that ran. Returns whether
-    /// perf still follows it.
-    fn stop_following(&self, began: Option<&Start>, sets: &mut EventSets, run: &mut Run) -> bool {
+    /// Counts the whole guest from now on, if the command has been all that ran.
+    fn stop_following(&self, began: Option<&Start>, sets: &mut EventSets, run: &mut Run) {
         let own_ns = sets.read_one(PERF_CLOCK).map(i64::cast_unsigned);
-        let is_alone = |(own_ns, began): (_, &Start)| switch_budget::has_run_alone(own_ns, began.busy_ns);
-        let unasked = Some(PERF_CLOCK).filter(|&clock| !self.events.iter().any(|name| name == clock));
-        !own_ns.zip(began).is_some_and(is_alone) || sets.stop_following(unasked, run)
+        let is_alone =
+            |(own_ns, began): (_, &Start)| switch_budget::has_run_alone(own_ns, began.busy_ns);
+        let unasked =
+            Some(PERF_CLOCK).filter(|&clock| !self.events.iter().any(|name| name == clock));
+        if own_ns.zip(began).is_some_and(is_alone) {
+            sets.stop_following(unasked, run);
+        }
     }
 }
 

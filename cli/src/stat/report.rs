@@ -63,8 +63,13 @@ pub fn summary(record: &Record, events: &[String]) -> String {
             "\nThere are no regions from {ranks} of the ranks. For those on other machines, set PAPI_OUTPUT_DIRECTORY to a shared folder.\n"
         );
     }
-    let share = |run: &Run| Some(run.values.get(COUNTING)?.number() / run.values.get(WALL)?.number());
-    if runs.iter().filter_map(share).any(|share| share >= NOTICEABLE) {
+    let share =
+        |run: &Run| Some(run.values.get(COUNTING)?.number() / run.values.get(WALL)?.number());
+    if runs
+        .iter()
+        .filter_map(share)
+        .any(|share| share >= NOTICEABLE)
+    {
         text += "\nCounting has slowed this command, since a vPMU is programmed anew at each context switch. A broker costs far less, and `-e ''` counts no events.\n";
     }
     let lack = events

@@ -12,7 +12,7 @@ use super::whole_guest;
 /// With timeslices shorter than this on average, following them costs over 2%.
 const MIN_TIMESLICE_NS: u64 = 1_000_000;
 /// The fewest timeslices that the average is taken over.
-const TIMESLICES: u64 = 20;
+const TIMESLICES: u64 = 16;
 /// Checks begin at the shorter interval, and slow down as the command goes on.
 const INTERVALS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(100)];
 /// Other tasks may have run for this long, most of it `stat` itself, and this part of the command's time.
@@ -45,7 +45,12 @@ fn totals() -> Option<Usage> {
         all.busy_ns += own.busy_ns;
         all.timeslices += own.timeslices;
     };
-    schedstat::cpus(add).ok().map(|()| all)
+    schedstat::cpus(add).ok()?;
+    // Each check takes a timeslice, and begins another for the task that it has interrupted.
+    all.timeslices = all
+        .timeslices
+        .saturating_sub(2 * vpapi::internal::switches());
+    Some(all)
 }
 
 impl SwitchBudget {

@@ -39,7 +39,10 @@ pub fn estimate(events: &[&str], mut options: Options, count: i64, run: &Run) ->
     let cpus = affinity::allowed().ok()?.count() as f64;
     let busy = ((get(USER)? + system) / (wall * cpus)).min(1.0);
     let each = busy * to_own? / 2.0 + (1.0 - busy) * to_other?;
-    Some(Value::estimate((count * each).min(get(USER)? + system), "vpmu"))
+    Some(Value::estimate(
+        (count * each).min(get(USER)? + system),
+        "vpmu",
+    ))
 }
 
 /// How long it takes a thread that counts `events` to yield to its child, and get the CPU back.

@@ -31,7 +31,9 @@ pub fn busy_ns() -> Option<u64> {
 /// The guest's count is the most that the command can have had. Other tasks ran for `others_ns`,
 /// and counted at most `max_rate` in each microsecond.
 pub fn as_estimate(value: &mut Value, others_ns: Option<u64>, max_rate: Option<u64>) {
-    let theirs = others_ns.zip(max_rate).map(|(ns, rate)| rate.saturating_mul(ns.div_ceil(1000)));
+    let theirs = others_ns
+        .zip(max_rate)
+        .map(|(ns, rate)| rate.saturating_mul(ns.div_ceil(1000)));
     let (low, high) = value.bounds();
     let low = theirs.map_or(0, |theirs| low.saturating_sub_unsigned(theirs).max(0));
     (value.low, value.high, value.estimate) = (Some(low), high, true);

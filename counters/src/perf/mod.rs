@@ -12,7 +12,9 @@ use std::io;
 use perf_event::{Builder, Record, events::Raw};
 
 pub use clock_offset::align_clock;
-pub use control::{descriptor, redirect, set_enabled, set_filter, set_group_enabled, set_paused, set_period};
+pub use control::{
+    descriptor, redirect, set_enabled, set_filter, set_group_enabled, set_paused, set_period,
+};
 pub use group_read::{GROUP_FORMAT, GroupRead, MAX_GROUP};
 pub use switch::SwitchKind;
 pub use user_page::{Anchor, UserCount, UserPage};

@@ -53,7 +53,9 @@ impl Default for Anchor {
 macro_rules! field {
     ($page:expr, $name:ident) => {
         // SAFETY: the page is mapped while it is borrowed, and the field is an aligned integer.
-        unsafe { (&raw const (*$page.0.as_ptr().cast::<perf_event_mmap_page>()).$name).read_volatile() }
+        unsafe {
+            (&raw const (*$page.0.as_ptr().cast::<perf_event_mmap_page>()).$name).read_volatile()
+        }
     };
 }
 
@@ -91,7 +93,9 @@ impl UserPage {
             // The kernel writes the page on this CPU, so only the compiler could reorder.
             let sequence = field!(self, lock);
             compiler_fence(Ordering::Acquire);
-            let index = field!(self, index).checked_sub(1).filter(|&own| is_readable(own))?;
+            let index = field!(self, index)
+                .checked_sub(1)
+                .filter(|&own| is_readable(own))?;
             let register = read_register(index);
             // The register is 32 or 48 bits wide and counts up to zero: extend its sign.
             let unused = u32::from(field!(self, pmc_width)).wrapping_neg();
@@ -131,7 +135,8 @@ impl UserPage {
         compiler_fence(Ordering::Acquire);
         let register = read_register(anchor.index);
         compiler_fence(Ordering::Acquire);
-        (field!(self, lock) == sequence).then(|| register.wrapping_sub(anchor.register) & anchor.mask)
+        (field!(self, lock) == sequence)
+            .then(|| register.wrapping_sub(anchor.register) & anchor.mask)
     }
 }
 

@@ -155,7 +155,11 @@ impl Meter for BrokerMeter {
     }
 
     fn max_rate(&self, counter: usize) -> Option<u64> {
-        *lock(&self.tracker).session.client.max_rates().get(counter)?
+        *lock(&self.tracker)
+            .session
+            .client
+            .max_rates()
+            .get(counter)?
     }
 
     fn follows_switches(&self) -> bool {

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use rustix::thread::{Timespec, nanosleep};
 use vpapi_counters::{affinity, clock};
 use vpapi_protocol::limits::{MAX_CPUS, MAX_SPANS};
-use vpapi_protocol::{CpuSet, Describe, GetMaxRates, Layout, MAX_FRAME, Mark, Open, OpenedHead, Selection, Tally};
+use vpapi_protocol::{
+    CpuSet, Describe, GetMaxRates, Layout, MAX_FRAME, Mark, Open, OpenedHead, Selection, Tally,
+};
 
 use super::client::{Client, End, Input, Request, Role};
 use super::connection::{Connection, Port, disconnected};

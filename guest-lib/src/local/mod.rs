@@ -14,7 +14,7 @@ use vpapi_counters::{catalog::Plan, machine::Machine};
 pub(crate) use self::diagnosis::explain;
 pub(crate) use self::groups::release_thread;
 pub(crate) use self::machine::{
-    has_legacy_amd_vpmu, has_mediated_vpmu, is_virtual, may_be_virtual, steal_accounting, pmu,
+    has_legacy_amd_vpmu, has_mediated_vpmu, is_virtual, may_be_virtual, pmu, steal_accounting,
 };
 use self::perf_meter::PerfMeter;
 use self::usage::UsageMeter;

@@ -157,7 +157,9 @@ impl Recorder {
         } = &mut unused[0];
         (region.id, region.parent) = (self.begun, open.last().map(|parent| parent.region.id));
         if region.name.as_bytes() != name || region.values.is_empty() {
-            String::from_utf8_lossy(name).as_ref().clone_into(&mut region.name);
+            String::from_utf8_lossy(name)
+                .as_ref()
+                .clone_into(&mut region.name);
             region.values.resize(self.instant.len(), 0);
         }
         region.reads.clear();

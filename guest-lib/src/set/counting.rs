@@ -118,11 +118,16 @@ impl EventSet {
     }
 
     #[inline(always)]
-    fn read_in_user_space(&mut self, values: &mut [i64], read: impl Fn(&mut UserReader, &mut i64) -> bool) -> bool {
+    fn read_in_user_space(
+        &mut self,
+        values: &mut [i64],
+        read: impl Fn(&mut UserReader, &mut i64) -> bool,
+    ) -> bool {
         let is_read = self.reader_thread == thread::token()
             && self.generation.is_current()
             && values.len() >= self.user_readers.len()
-            && (self.user_readers.iter_mut().zip(values)).all(|(reader, value)| read(reader, value));
+            && (self.user_readers.iter_mut().zip(values))
+                .all(|(reader, value)| read(reader, value));
         if is_read {
             self.latest = Latest::UserReaders;
         }

@@ -90,7 +90,9 @@ impl MeterSet {
             let (meter, own) = self.meters.iter().find(|(_, own)| own.contains(&counter))?;
             (meter.max_rate(counter - own.start)?).checked_mul(weight.cast_unsigned())
         });
-        rates.into_iter().try_fold(0, |sum: u64, rate| sum.checked_add(rate?))
+        rates
+            .into_iter()
+            .try_fold(0, |sum: u64, rate| sum.checked_add(rate?))
     }
 
     /// An event's source, and the counters that it is the sum of.

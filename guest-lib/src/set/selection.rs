@@ -6,8 +6,7 @@ use vpapi_protocol::limits::{MAX_EVENTS, MAX_NAME};
 use crate::meter::Part;
 use crate::sys::descriptors;
 use crate::{
-    Component, Config, Error, ErrorKind, Options, Result, Source, Target, broker, components,
-    local,
+    Component, Config, Error, ErrorKind, Options, Result, Source, Target, broker, components, local,
 };
 
 /// The kind of meter that an event needs.

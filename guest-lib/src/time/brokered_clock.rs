@@ -4,15 +4,22 @@
 //! of them lost it, at the cost of an event set.
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::meter::{Meter, Then};
 use crate::sys::fork::Generation;
 use crate::{Options, Reading, Source, broker};
 
+/// Each takes descriptors and locked memory, which the program's own sets may need.
+const MOST_THREADS: usize = 16;
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
 struct Running(Option<Box<dyn Meter>>, Generation);
 
 impl Drop for Running {
     fn drop(&mut self) {
+        THREADS.fetch_sub(1, Relaxed);
         if let Some(meter) = self.0.take_if(|_| !self.1.is_current()) {
             meter.abandon();
         }
@@ -22,15 +29,20 @@ impl Drop for Running {
 thread_local!(static RUNNING: RefCell<Option<Running>> = const { RefCell::new(None) });
 
 fn with<T>(call: impl FnOnce(&mut Option<Running>) -> Option<T>) -> Option<T> {
-    RUNNING.try_with(|own| call(&mut *own.try_borrow_mut().ok()?)).ok()?
+    RUNNING
+        .try_with(|own| call(&mut *own.try_borrow_mut().ok()?))
+        .ok()?
 }
 
 /// Starts the calling thread's clock, and returns whether it can be had. It allocates.
 pub(super) fn start() -> bool {
     let start = |running: &mut Option<Running>| {
-        let mut meter = broker::part(&["perf::TASK-CLOCK"], &Options::default()).ok()?.meter;
+        let is_allowed = THREADS.fetch_add(1, Relaxed) < MOST_THREADS;
+        let mut new = Running(None, Generation::now());
+        let part = is_allowed.then(|| broker::part(&["perf::TASK-CLOCK"], &Options::default()))?;
+        let meter = new.0.insert(part.ok()?.meter);
         meter.start().ok().filter(|()| meter.follows_switches())?;
-        *running = Some(Running(Some(meter), Generation::now()));
+        *running = Some(new);
         Some(())
     };
     with(start).is_some()
@@ -39,7 +51,10 @@ pub(super) fn start() -> bool {
 /// The run time since the start or the previous call.
 pub(super) fn take() -> Option<Reading> {
     with(|running| {
-        let (meter, mut ran) = (running.as_mut()?.0.as_mut()?, [Reading::exact(0, Source::Broker)]);
+        let (meter, mut ran) = (
+            running.as_mut()?.0.as_mut()?,
+            [Reading::exact(0, Source::Broker)],
+        );
         meter.read(Then::Reset, &mut ran).ok().map(|()| ran[0])
     })
 }

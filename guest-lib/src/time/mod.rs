@@ -102,6 +102,15 @@ pub(crate) fn recent_stolen_time() -> Result<Reading> {
     }
 }
 
+/// Closes what the calling thread's clock keeps open.
+pub(crate) fn release_thread() {
+    CLOCK.with(|clock| {
+        if let Ok(Some(clock)) = clock.try_borrow_mut().as_deref_mut() {
+            EXTRAPOLATOR.with(|extrapolator| clock.release(extrapolator));
+        }
+    });
+}
+
 fn unknown_steal() -> Error {
     let cause = "steal is not known: this guest has no steal clock, and no broker answers";
     Error::new(ErrorKind::Unavailable, cause)

@@ -1,8 +1,8 @@
 //! A guest thread's clock without steal, from one sample of steal to the next.
 
+use vpapi_counters::cpu_time::{Interval, Totals};
 use vpapi_counters::machine::StealAccounting;
 use vpapi_counters::{clock, schedstat};
-use vpapi_counters::cpu_time::{Interval, Totals};
 use vpapi_protocol::Bounded;
 
 use super::brokered_clock;
@@ -160,8 +160,9 @@ impl ThreadClock {
         }
         self.sampled_at = new.wall_ns + new.sampling_ns;
         self.source = new.sample.map_or(Source::Kernel, |sample| sample.source);
+        let was_away = wall_ns.saturating_sub(cpu_ns + old.sampling_ns) > wall_ns / 10;
         let mut cpu_ns = new.cpu_ns;
-        if interval.is_some_and(|own| own.switched && own.steal_ns() > wall_ns / STEAL_DIVISOR) {
+        if was_away && interval.is_some_and(|own| own.steal_ns() > wall_ns / STEAL_DIVISOR) {
             self.start_brokered();
             cpu_ns = cpu_ns.max(self.checkpoint.cpu_ns);
         }
@@ -200,7 +201,10 @@ impl ThreadClock {
             Some(ran) => {
                 let (bounds, ns) = (ran.bounds(), |ns: i64| u64::try_from(ns).unwrap_or(0));
                 let high = bounds.high.map_or(u64::MAX, ns);
-                (self.committed).add_measured(cpu_ns, Bounded::between(ns(bounds.low), ns(ran.value), high));
+                (self.committed).add_measured(
+                    cpu_ns,
+                    Bounded::between(ns(bounds.low), ns(ran.value), high),
+                );
                 self.committed.estimate |= ran.quality.estimate;
             }
             None => {
@@ -213,12 +217,28 @@ impl ThreadClock {
         let [since, busy_ns, stolen_ns] = self.brokered.get_or_insert_default();
         *busy_ns += cpu_ns;
         *stolen_ns += self.committed.stolen.value - stolen_before;
-        let (is_due, is_calm) = (wall - *since >= CALM_NS, *stolen_ns <= *busy_ns / STEAL_DIVISOR);
+        let (is_due, is_calm) = (
+            wall - *since >= CALM_NS,
+            *stolen_ns <= *busy_ns / STEAL_DIVISOR,
+        );
         if (ran.is_none() || (is_due && is_calm)) && signals::blocked() == 0 {
-            brokered_clock::stop();
-            (self.brokered, self.checkpoint) = (None, Checkpoint::take(None));
+            self.stop_brokered();
         } else if is_due {
             self.brokered = Some([wall, 0, 0]);
+        }
+    }
+
+    fn stop_brokered(&mut self) {
+        brokered_clock::stop();
+        (self.brokered, self.checkpoint) = (None, Checkpoint::take(None));
+    }
+
+    /// Gives up the brokered clock, if there is one.
+    pub fn release(&mut self, extrapolator: &Extrapolator) {
+        if self.brokered.is_some() && self.is_current() {
+            self.sample_brokered(clock::thread());
+            self.stop_brokered();
+            extrapolator.restart(self.checkpoint.cpu_ns, self.current.ran.value);
         }
     }
 

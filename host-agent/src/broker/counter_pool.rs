@@ -14,11 +14,11 @@ use vpapi_protocol::{Refusal, RefusalKind};
 
 use super::attribution::Attribution;
 use super::guest::Guest;
-use super::{max_rate, pmu_capacity};
 use super::probe::{self, Detail, Probe, Sink, Wanted};
 use super::refusals::explain;
 use super::sampler::streams::Streams;
 use super::tracepoints::Tracepoints;
+use super::{max_rate, pmu_capacity};
 
 /// Counters outlive their last user by this long, since opening them takes milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(1);
@@ -242,7 +242,12 @@ impl CounterPool {
         let counters = || self.counters.iter().flatten();
         let used = counters().flat_map(|counter| counter.native.encodings.iter().copied());
         let is_plain = |own: &Counter| {
-            !own.multiplexed && own.native.encodings.iter().all(|own| own.pmu() == cycles.pmu())
+            !own.multiplexed
+                && own
+                    .native
+                    .encodings
+                    .iter()
+                    .all(|own| own.pmu() == cycles.pmu())
         };
         if cfg!(target_arch = "x86_64")
             && counters().any(|counter| max_rate::per_cycle(&counter.native).is_some())

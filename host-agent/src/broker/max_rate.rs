@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use perf_event_open_sys::bindings as sys;
 use vpapi_counters::catalog::{Domain, Encoding, Native, Plan};
-use vpapi_protocol::MaxRates;
 use vpapi_counters::{clock, machine::Machine, perf};
+use vpapi_protocol::MaxRates;
 
 /// No CPU is sold with a faster clock.
 const FASTEST_GHZ: f64 = 6.5;
@@ -65,7 +65,9 @@ fn width(machine: &Machine) -> f64 {
     let narrow = values("CPU part").next().is_some()
         && values("CPU implementer").all(|maker| maker == "0x41")
         && values("CPU part").all(|part| FOUR_WIDE.contains(&part));
-    let family = machine.cpuinfo("cpu family").and_then(|own| own.parse().ok());
+    let family = machine
+        .cpuinfo("cpu family")
+        .and_then(|own| own.parse().ok());
     if narrow {
         4.0
     } else if machine.is_amd() && family.is_some_and(|family: u32| family <= ZEN_4) {

@@ -157,7 +157,10 @@ impl Broker {
             .map_err(bad_request);
         let greeted = admission.and_then(|admission| {
             let mut welcome = hello?.answer(self.epochs.hash_one(admission.0.guest.id()))?;
-            if !*self.posts_interrupts.get_or_init(|| Machine::this().posts_interrupts()) {
+            if !*self
+                .posts_interrupts
+                .get_or_init(|| Machine::this().posts_interrupts())
+            {
                 welcome.capabilities &= !capability::POSTED_INTERRUPTS;
             }
             output.put(&welcome)?;

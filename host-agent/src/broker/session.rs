@@ -7,10 +7,10 @@ use vpapi_counters::catalog::{self, NativeInfo};
 use vpapi_counters::clock;
 use vpapi_protocol::limits::MAX_LAP_TALLIES;
 use vpapi_protocol::{
-    Check, Describe, Described, GetMaxRates, EventPage, FigureList, Figures, FiguresSelected, Frame, LapsResolved, Layout,
-    ListEvents, ListFigures, MAX_FRAME, Message, NativeEvent, Nudge, Open, Opened, Ping, Pong,
-    ReadFigures, Refusal, RefusalKind, Resolve, ResolveLaps, Resolved, Samples, SamplingStarted,
-    SelectFigures, StartSampling, TakeSamples, Times,
+    Check, Describe, Described, EventPage, FigureList, Figures, FiguresSelected, Frame,
+    GetMaxRates, LapsResolved, Layout, ListEvents, ListFigures, MAX_FRAME, Message, NativeEvent,
+    Nudge, Open, Opened, Ping, Pong, ReadFigures, Refusal, RefusalKind, Resolve, ResolveLaps,
+    Resolved, Samples, SamplingStarted, SelectFigures, StartSampling, TakeSamples, Times,
 };
 
 use super::limits::{SAMPLES_PER_REQUEST, SLOW_REQUEST};

@@ -99,14 +99,18 @@ impl Vm {
     /// Whether a vCPU's filter must go.
     pub fn has_stale_filter(&self) -> bool {
         let mut filtered = (self.pool.probes.iter()).filter(|probe| probe.has_filter());
-        filtered.any(|probe| self.wanted().is_some_and(|wanted| probe.has_stale_filter(&wanted)))
+        filtered.any(|probe| {
+            self.wanted()
+                .is_some_and(|wanted| probe.has_stale_filter(&wanted))
+        })
     }
 
     /// The vCPUs that exit too often, if the sessions can do without some of their exits.
     pub fn over_budget(&mut self) -> Vec<VcpuId> {
         let can_filter = self.wanted().is_some_and(|own| own.detail < Detail::All);
         let probes = self.pool.probes.iter_mut();
-        let over = probes.filter_map(|own| (own.is_over_budget() && can_filter).then_some(own.vcpu));
+        let over =
+            probes.filter_map(|own| (own.is_over_budget() && can_filter).then_some(own.vcpu));
         over.collect()
     }
 

@@ -13,7 +13,10 @@ mod vcpu;
 
 use std::{
     io,
-    sync::{Arc, atomic::{AtomicU64, AtomicUsize}},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize},
+    },
     time::Instant,
 };
 

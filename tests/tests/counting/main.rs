@@ -2,6 +2,7 @@
 
 mod allocations;
 mod attribution;
+mod budgets;
 mod cost;
 mod counts;
 mod faults;

@@ -24,12 +24,10 @@ fn virtual_time_leaves_out_steal_and_never_runs_backwards() -> Result<()> {
         // The program fails if the clock falls between any two of these calls.
         lab.measure(place, "virtual_time 500000000 500")?[0].assert_within(10.0, place.source());
         lab.measure(place, "virtual_time 500000000 5000")?[0].assert_within(10.0, place.source());
-
-        // Steal is known by the vCPU, and falls unevenly on the threads that share one.
-        let shared = &lab.measure(place, "virtual_time 500000000 1 spin")?[0];
-        assert!(shared.is_estimate() && shared.holds_truth(), "{shared:?}");
-        assert_eq!(shared.source, place.source());
     }
+    // The kernel knows steal by the vCPU, and it falls unevenly on the threads that share one.
+    let shared = &lab.measure(Place::Alone, "virtual_time 500000000 1 spin")?[0];
+    assert!(shared.is_estimate() && shared.holds_truth(), "{shared:?}");
     Ok(())
 }
 

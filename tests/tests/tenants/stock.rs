@@ -1,44 +1,49 @@
-//! `stat` on a guest with stock settings, and what its defaults cost a job. The lab's clock counts
+//! `stat` on a guest with stock settings, and what it costs a job. The lab's clock counts
 //! instructions, so nothing is timed.
 
 use anyhow::Result;
 use serde_json::Value;
-use vpapi_lab::{Arch, Cmd, Machine};
+use vpapi_lab::{Arch, Cmd};
+use vpapi_tests::slowdowns::*;
+use vpapi_tests::stock::STAT;
 use vpapi_tests::{Place, Places, host_spec};
 
 use crate::support::*;
 
+const ARCHS: [Arch; 2] = [Arch::Arm64, Arch::Amd64];
+const BARRIERS: &str = "vpapi stat -o /tmp/run.json -- switching barrier";
+
 fn boot(arch: Arch) -> Result<Places> {
-    Places::boot_with(host_spec(arch, &["box", "disturbed", "laps"])?)
+    Places::boot_with(host_spec(arch, &["box", "disturbed", "laps", "switching"])?)
 }
 
-/// The one run of `script`, which writes `/tmp/run.json`.
-fn record(machine: &Machine, is_brokered: bool, script: &str) -> Result<Value> {
-    let cmd = Cmd::sh(format!(
-        "rm -f /tmp/run.json; {script} && cat /tmp/run.json"
-    ));
-    let text = machine.check(if is_brokered { cmd.brokered() } else { cmd })?;
-    Ok(serde_json::from_str::<Value>(&text)?["runs"][0].take())
+#[track_caller]
+fn assert_bounds_hold(count: &Value, truth: f64) {
+    assert!(
+        (number(&count["low"])..=number(&count["high"])).contains(&truth),
+        "{truth} {count}"
+    );
 }
 
 #[test]
 fn where_perf_is_forbidden_a_quiet_guests_count_is_the_commands() -> Result<()> {
-    let stat = "box user=1000 -- vpapi stat -o /tmp/run.json -- disturbed 100000000 none work";
-    for arch in [Arch::Arm64, Arch::Amd64] {
+    for arch in ARCHS {
         let lab = boot(arch)?;
-        let truth = number(&record(&lab.host, false, stat)?["values"]["PAPI_TOT_INS"]["value"]);
+        let truth = stat_value(&stat_run(&lab.host, false, STAT)?, "PAPI_TOT_INS")?;
         for place in [Place::Broker, Place::Vpmu] {
             let machine = lab.at(place, "").0;
             machine.sysctl("kernel.perf_event_paranoid", 3)?;
-            let brokered = |script: &str| record(machine, true, script);
-            let count = &brokered(stat)?["values"]["PAPI_TOT_INS"];
-            assert_near(number(&count["value"]), truth, 1.0);
+            let count = &stat_run(machine, true, STAT)?["values"]["PAPI_TOT_INS"];
+            assert_near(number(&count["value"]), truth, 0.1);
+            assert_bounds_hold(count, truth);
+            assert!(count["estimate"] == true, "{count}");
             assert!(
-                count["estimate"] == true && number(&count["high"]) >= truth,
+                arch == Arch::Amd64 || number(&count["low"]) > truth / 2.0,
                 "{count}"
             );
 
-            let busy = brokered(&format!("disturbed 9000000000 none work & {stat}; kill $!"))?;
+            let script = format!("disturbed 9000000000 none work & {STAT}; kill $!");
+            let busy = stat_run(machine, true, &script)?;
             assert!(busy["values"]["PAPI_TOT_INS"].is_null());
             assert_says(
                 &busy["unknown"]["PAPI_TOT_INS"].to_string(),
@@ -50,23 +55,81 @@ fn where_perf_is_forbidden_a_quiet_guests_count_is_the_commands() -> Result<()> 
 }
 
 #[test]
+fn a_command_that_switches_often_is_counted_as_the_whole_guest_and_hardly_slowed() -> Result<()> {
+    for (arch, most) in [(Arch::Arm64, 5.5), (Arch::Amd64, 7.5)] {
+        let (lab, script) = (boot(arch)?, format!("{BARRIERS} 4000"));
+        let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
+        for guest in [&lab.plain, &lab.vpmu] {
+            let count = &stat_run(guest, true, &script)?["values"]["PAPI_TOT_INS"];
+            assert_near(number(&count["value"]), truth, 0.5);
+            assert!(
+                count["source"] == "broker" && count["estimate"] == true,
+                "{count}"
+            );
+            let slowdowns = ["--", "--count guest"].map(|how| stat_on_barriers(guest, how, 4000));
+            let [by_default, as_guest] = slowdowns;
+            let (by_default, as_guest) = (by_default?, as_guest?);
+            assert!(
+                by_default < most && as_guest < 1.0,
+                "{arch}: {by_default}%, {as_guest}%"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_command_is_followed_to_its_end_while_a_neighbour_switches_often() -> Result<()> {
+    let lab = boot(Arch::Arm64)?;
+    let late = "(usleep 100000; exec switching barrier 100000) > /dev/null &";
+    let script =
+        format!("{late} vpapi stat -o /tmp/run.json -- disturbed 300000000 none work; kill $!");
+    let count = &stat_run(&lab.plain, true, &script)?["values"]["PAPI_TOT_INS"];
+    assert_near(number(&count["value"]), 3e8, 1.0);
+    assert_bounds_hold(count, 3e8);
+    Ok(())
+}
+
+#[test]
+fn the_cost_of_a_vpmu_is_estimated_and_is_a_cause_of_its_own() -> Result<()> {
+    for arch in ARCHS {
+        let lab = boot(arch)?;
+        let script = "cd /tmp; for events in '' PAPI_TOT_INS,PAPI_TOT_CYC; do
+            vpapi stat -e \"$events\" -o run${events:+2}.json -- switching barrier 1000 > /dev/null 2> said
+        done; vpapi compare --json run.json run2.json";
+        let comparison: Value = serde_json::from_str(&lab.vpmu.check(Cmd::sh(script))?)?;
+        assert_near(
+            share(&comparison["comparisons"][0]["whole"], "measuring"),
+            100.0,
+            25.0,
+        );
+        assert_says(
+            &String::from_utf8(lab.vpmu.read("/tmp/said")?)?,
+            "Counting has slowed",
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_agents_work_is_told_from_a_neighbours() -> Result<()> {
+    let lab = boot(Arch::Arm64)?;
+    let script = "vpapi stat --count threads -o /tmp/run.json -- switching barrier 4000";
+    let agents_part = || {
+        let run = stat_run(&lab.plain, true, script)?;
+        anyhow::Ok(stat_value(&run, "agent_steal_ns")? / stat_value(&run, "steal_ns")?)
+    };
+    let quiet = agents_part()?;
+    let _neighbour = lab.host.steal()?;
+    let crowded = agents_part()?;
+    assert!(quiet > 0.6 && crowded < 0.4, "{quiet} {crowded}");
+    Ok(())
+}
+
+#[test]
 fn stats_default_figures_add_little_to_short_regions() -> Result<()> {
     for (arch, most) in [(Arch::Arm64, 10.0), (Arch::Amd64, 13.0)] {
-        let lab = boot(arch)?;
-        // The median of eleven, since the first run pays for cold caches and round trips vary.
-        let [one, default] = ["env PAPI_EVENTS=PAPI_TOT_INS", "env"].map(|env| {
-            let stat =
-                format!("vpapi stat -e PAPI_TOT_INS -o /tmp/run.json -- {env} laps 500 40000");
-            let time = |_| {
-                Ok(number(
-                    &record(&lab.plain, true, &stat)?["values"]["wall_ns"]["value"],
-                ))
-            };
-            let mut times = (0..11).map(time).collect::<Result<Vec<_>>>()?;
-            times.sort_by(f64::total_cmp);
-            anyhow::Ok(times[5])
-        });
-        let percent = 100.0 * (default? / one? - 1.0);
+        let percent = stats_defaults_in_regions(&boot(arch)?)?;
         println!("{arch}: {percent:+.1}%");
         assert!(percent < most, "{arch}: {percent:+.1}%");
     }

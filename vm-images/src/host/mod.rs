@@ -91,7 +91,9 @@ impl Host {
         self.write(AGENT_CONFIG_PATH, config)?;
         if self.cpu.like == Some(Like::Apicv) {
             // The emulator does it behind KVM's back, so KVM's parameter must be made to say so.
-            self.check(Cmd::sh("echo Y > /tmp/avic && mount --bind /tmp/avic /sys/module/kvm_amd/parameters/avic"))?;
+            self.check(Cmd::sh(
+                "echo Y > /tmp/avic && mount --bind /tmp/avic /sys/module/kvm_amd/parameters/avic",
+            ))?;
         }
         let options = [
             "--listen",

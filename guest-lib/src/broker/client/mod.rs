@@ -21,8 +21,8 @@ use vpapi_protocol::{Edge, Mark, Message, Span, Tally};
 pub(super) use self::queue::{End, Queue, Request};
 use self::spans::Spans;
 pub(super) use self::spans::Switch;
-pub(super) use self::totals::{OtherTasks, SharedCpu};
 use self::totals::Totals;
+pub(super) use self::totals::{OtherTasks, SharedCpu};
 use crate::{Gap, Reading, Result, Source};
 
 /// Something that the guest saw or did. Times are the guest's, and `ring` numbers its switch rings.

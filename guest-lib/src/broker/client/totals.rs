@@ -133,7 +133,8 @@ impl SharedCpu {
     /// The thread's part of what its CPU counted, going by its part of the time. `guest_ns` is the
     /// vCPU's time in the guest, which includes its kernel's work while it is idle.
     fn portion(self, whole: Bounded<u64>, guest_ns: u64, max_rate: Option<u64>) -> Bounded<u64> {
-        let (own_ns, busy_ns) = (self.others).map_or((self.own_ns, guest_ns), |own| (own.own_ns, own.busy_ns));
+        let (own_ns, busy_ns) =
+            (self.others).map_or((self.own_ns, guest_ns), |own| (own.own_ns, own.busy_ns));
         let value = u128::from(whole.value) * u128::from(own_ns) / u128::from(busy_ns.max(1));
         let most_in = |ns: u64| max_rate.map(|rate| rate.saturating_mul(ns.div_ceil(1000)));
         let of_others = self.others.and_then(|others| most_in(others.most_ns?));
@@ -209,8 +210,14 @@ mod tests {
 
     #[test]
     fn a_shared_cpu_gives_a_marked_estimate_that_the_other_tasks_time_bounds() {
-        assert_eq!(shared(9_000_000, true), (10_000_000, 10_000_000, Some(10_000_000)));
-        assert_eq!(shared(10_000_000, true), (6_000_000, 9_000_000, Some(10_000_000)));
+        assert_eq!(
+            shared(9_000_000, true),
+            (10_000_000, 10_000_000, Some(10_000_000))
+        );
+        assert_eq!(
+            shared(10_000_000, true),
+            (6_000_000, 9_000_000, Some(10_000_000))
+        );
         assert_eq!(shared(4_500_000, false), (0, 20_000_000, Some(36_000_000)));
     }
 

@@ -42,6 +42,8 @@ pub(in crate::broker) struct CpuShare {
     /// As of the start of the interval: the thread's CPU time, and its switches if they are known.
     own_ns: u64,
     switches: Option<u64>,
+    /// And the time.
+    began: u64,
     /// When another thread last ended an interval, and the thread's timeslices then.
     timeslices: (u64, u64),
 }
@@ -60,6 +62,7 @@ impl CpuShare {
             reads_steal: false,
             own_ns: 0,
             switches: None,
+            began: 0,
             timeslices: (0, 0),
         }
     }
@@ -73,23 +76,32 @@ impl CpuShare {
     pub fn begin(&mut self) {
         self.sleep_and_sample(thread::cpu());
         (self.own_ns, self.switches) = (clock::thread(), Some(thread::switches()));
+        self.began = clock::perf();
     }
 
     /// Moves on to a mark that the thread has just made. That holds only if it has kept its CPU
     /// since the previous one, which is what this returns.
     pub fn advance(&mut self) -> bool {
-        self.own_ns = clock::thread();
+        (self.own_ns, self.began) = (clock::thread(), clock::perf());
         self.switches == Some(thread::switches())
     }
 
-    /// For a mark that the thread has just made on `cpu`. `None` if it has kept that CPU.
-    pub fn end(&mut self, cpu: u32) -> Option<SharedCpu> {
+    /// For a mark that the thread has just made at `time` on `cpu`. `None` if it has kept that CPU.
+    pub fn end(&mut self, time: u64, cpu: u32) -> Option<SharedCpu> {
         if self.switches == Some(thread::switches()) {
             return None;
         }
         let own_ns = clock::thread().saturating_sub(self.own_ns);
         let is_confined = self.sleep_and_sample(cpu);
-        Some(self.shared(own_ns, is_confined))
+        let mut shared = self.shared(own_ns, is_confined);
+        // Others may have had the CPU between a sample and its mark.
+        let wall_ns = time.saturating_sub(self.began).max(own_ns);
+        if let Some(others) = shared.others.as_mut().filter(|_| shared.is_confined)
+            && own_ns as f64 / wall_ns as f64 > others.own_ns as f64 / others.busy_ns as f64
+        {
+            (others.own_ns, others.busy_ns) = (own_ns, wall_ns);
+        }
+        Some(shared)
     }
 
     /// Ends an interval from another thread, which calls `cut` on the measured thread's CPU. Also
@@ -102,11 +114,14 @@ impl CpuShare {
             cut(cpu);
             Some((usage, self.sample(cpu, usage.busy_ns, 0)))
         })??;
-        let Usage { busy_ns, timeslices } = usage;
+        let Usage {
+            busy_ns,
+            timeslices,
+        } = usage;
         let own_ns = busy_ns.saturating_sub(std::mem::replace(&mut self.own_ns, busy_ns));
         let (then, before) = std::mem::replace(&mut self.timeslices, (clock::raw(), timeslices));
         let interval_ns = (clock::raw() - then) / (2 * timeslices.saturating_sub(before)).max(1);
-        self.switches = None;
+        (self.switches, self.began) = (None, clock::perf());
         Some((self.shared(own_ns, is_confined), interval_ns))
     }
 
@@ -145,7 +160,8 @@ impl CpuShare {
         let before = self.cpus.get(cpu as usize).copied().unwrap_or_default();
         (self.cpus.iter_mut()).for_each(|own| own.busy_ns = None);
         let _ = schedstat::cpus(|cpu, usage| {
-            (self.cpus.get_mut(cpu as usize).into_iter()).for_each(|own| own.busy_ns = Some(usage.busy_ns));
+            (self.cpus.get_mut(cpu as usize).into_iter())
+                .for_each(|own| own.busy_ns = Some(usage.busy_ns));
         });
         if self.reads_steal {
             let _ = steal::read(|line| {
@@ -163,10 +179,15 @@ impl CpuShare {
         let after = self.cpus.get(cpu as usize).copied().unwrap_or_default();
         self.recent = before.busy_ns.zip(after.busy_ns).map(|(then, now)| {
             let busy_ns = now.saturating_sub(then);
-            let likely_ns = busy_ns.saturating_sub(late_ns + after.steal_ns.saturating_sub(before.steal_ns));
+            let likely_ns =
+                busy_ns.saturating_sub(late_ns + after.steal_ns.saturating_sub(before.steal_ns));
             OtherTasks {
                 own_ns,
-                busy_ns: if is_confined { likely_ns.max(own_ns) } else { likely_ns },
+                busy_ns: if is_confined {
+                    likely_ns.max(own_ns)
+                } else {
+                    likely_ns
+                },
                 most_ns: is_confined.then(|| busy_ns.saturating_sub(own_ns) + SLACK_NS),
             }
         });

@@ -3,7 +3,7 @@
 //! A switch with no exit near it lies in the middle of one of the host's runs, whose count can
 //! then only be shared out by time. But when a perf ring passes its watermark, the kernel sends
 //! itself an interrupt to wake the readers, and sending it is an exit. So a second ring,
-//! which nobody reads, has a watermark of one byte. 
+//! which nobody reads, has a watermark of one byte.
 //!
 //! With APICv, the default on Xeons, or with AVIC, the CPU delivers that interrupt by itself. But
 //! setting the APIC's timer still exits, and the kernel starts and cancels a sampled task clock's
@@ -48,8 +48,13 @@ impl RecordInterrupt {
 
     /// Adds the timer, for the tasks that `builder` names. It joins the group of `leader`, if any.
     pub fn add_timer(&mut self, mut builder: Builder<'_>, leader: Option<&mut Counter>) {
-        let tick_ns = clock_getres(ClockId::MonotonicCoarse).tv_nsec.cast_unsigned();
-        let builder = builder.event(Software::TASK_CLOCK).context_switch(false).task(false);
+        let tick_ns = clock_getres(ClockId::MonotonicCoarse)
+            .tv_nsec
+            .cast_unsigned();
+        let builder = builder
+            .event(Software::TASK_CLOCK)
+            .context_switch(false)
+            .task(false);
         builder.sample_period(tick_ns / 10 * 9);
         let timer = leader.map_or_else(|| builder.build(), |own| builder.build_with_group(own));
         self.timer = timer.ok().map(Guarded::event);
@@ -74,7 +79,9 @@ impl RecordInterrupt {
     }
 
     fn set_timer_enabled(&self, enabled: bool) {
-        self.timer.iter().for_each(|timer| drop(perf::set_enabled(timer, enabled)));
+        self.timer
+            .iter()
+            .for_each(|timer| drop(perf::set_enabled(timer, enabled)));
     }
 
     /// Pausing is for stretches that are not counted. It is cheaper than disabling.

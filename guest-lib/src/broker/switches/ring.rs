@@ -4,8 +4,8 @@ use std::io;
 
 use perf_event::{Builder, Clock, Counter, SampleFlag, events::Software};
 use perf_event_open_sys::bindings as sys;
-use vpapi_counters::{clock, machine::Machine};
 use vpapi_counters::perf::{self, GROUP_FORMAT, GroupRead, SwitchKind};
+use vpapi_counters::{clock, machine::Machine};
 
 use super::budget::{LargeRing, SMALL};
 use super::interrupt::RecordInterrupt;
@@ -105,7 +105,9 @@ impl SwitchRing {
 
     fn map(builder: &mut Builder<'_>, cpu: Option<u32>, bytes: usize) -> io::Result<Self> {
         builder.read_format(GROUP_FORMAT);
-        let event = builder.wakeup_watermark((bytes / 4).min(WAKEUP_BYTES)).build()?;
+        let event = builder
+            .wakeup_watermark((bytes / 4).min(WAKEUP_BYTES))
+            .build()?;
         let records = match PerfRing::map(&event, bytes) {
             Err(_) if bytes > SMALL => return Self::map(builder, cpu, SMALL),
             records => records.map_err(perf::mapping_error)?,

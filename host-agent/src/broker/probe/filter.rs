@@ -3,24 +3,9 @@
 //! One `kvm_exit` event joins the group, and the kernel filters its hits. An exit that it skips
 //! costs a tenth of one that is recorded in full, and one that it samples costs half.
 
-use std::io;
 use std::ops::Range;
 
-use perf_event::SampleFlag;
-use vpapi_attribution::Record;
-use vpapi_counters::clock;
-use vpapi_counters::perf::{self, GroupRead};
-
-use super::ring::{RING_RECORDS, Ring};
-use super::{Probe, Sink, sampling, values};
-use crate::broker::tracepoints::Tracepoints;
-
-/// A vCPU is over its budget with exits closer together than this on average.
-const MIN_INTERVAL_NS: u64 = 200_000;
-/// The fewest exits that the average is taken over.
-const WINDOW_EXITS: u64 = 250;
-/// After this long all exits are sampled again, to see whether they are still frequent.
-const FILTER_NS: u64 = 4_000_000_000;
+use super::ring::Ring;
 
 /// The exits that a session cannot do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,120 +27,11 @@ pub struct Wanted {
 }
 
 pub struct Filter {
-    ring: Ring,
-    passes: Wanted,
-    group: u64,
+    pub ring: Ring,
+    pub passes: Wanted,
+    /// The id that attribution knows its group by.
+    pub group: u64,
     /// The time off the PMU as of the latest sample, and as of the latest read. The first is that
     /// of the ring's event and the second that of the leader, so they can differ.
-    off_pmu_ns: [u64; 2],
-}
-
-impl Filter {
-    pub fn ring(&self) -> &Ring {
-        &self.ring
-    }
-
-    /// The id of its group, its ring, and the time off the PMU as of the latest sample.
-    pub fn parts(&mut self) -> (u64, &mut Ring, &mut u64) {
-        (self.group, &mut self.ring, &mut self.off_pmu_ns[0])
-    }
-}
-
-impl Probe {
-    /// Whether its recent exits were frequent, and it can be given a filter. One sample cannot
-    /// hold the counts of several groups.
-    pub fn is_over_budget(&mut self) -> bool {
-        let (now, (since, exits)) = (clock::perf(), self.recent_exits);
-        if exits < WINDOW_EXITS {
-            return false;
-        }
-        self.recent_exits = (now, 0);
-        let has_one_group = matches!(&self.groups[..], [only] if !only.multiplexed);
-        has_one_group && self.filter.is_none() && now - since < exits * MIN_INTERVAL_NS
-    }
-
-    pub fn has_filter(&self) -> bool {
-        self.filter.is_some()
-    }
-
-    /// Whether it has a filter that is old, or that does not pass just what is `wanted`.
-    pub fn has_stale_filter(&self, wanted: &Wanted) -> bool {
-        self.filter.as_ref().is_some_and(|Filter { ring, passes, .. }| {
-            passes.detail != wanted.detail
-                || wanted.marks.start < passes.marks.start
-                || wanted.marks.end > passes.marks.end
-                || clock::perf() - ring.since > FILTER_NS
-        })
-    }
-
-    /// Samples only the `wanted` exits from now on. It must be [over budget](Self::is_over_budget).
-    pub fn start_filter(&mut self, wanted: &Wanted, sink: &mut impl Sink) -> io::Result<()> {
-        let ([group], None) = (&mut self.groups[..], &self.filter) else {
-            return Ok(());
-        };
-        let sample = SampleFlag::READ | SampleFlag::RAW;
-        let builder = sampling(self.tracepoints.exit, self.vcpu, sample);
-        let mut ring = Ring::open(builder, Some(&mut group.leader))?;
-        let filter = Tracepoints::filter(&wanted.marks, wanted.detail == Detail::Switches);
-        perf::set_filter(ring.event(), &filter)?;
-        // For a moment both rings get samples. The new one's count from `time` on.
-        perf::set_enabled(ring.event(), true)?;
-        let (time, mut buffer) = (clock::perf(), [0; GroupRead::MAX_BYTES]);
-        let read = GroupRead::read(&group.leader, &mut buffer)?;
-        perf::set_enabled(&group.entries, false)?;
-        perf::set_enabled(self.exits.event(), false)?;
-        let group = group.entries.id();
-        self.drain_until(time, RING_RECORDS, sink);
-        let values = values(group, read, &mut self.members);
-        let off_pmu_ns = [0, values.off_pmu_ns];
-        // If the vCPU has not been in the guest since its last exit, the counts are that exit's.
-        let vcpu = sink.vm().vcpus().get(self.vcpu);
-        if vcpu.is_some_and(|vcpu| vcpu.timeline().open_since().is_none()) {
-            sink.record(self.vcpu, Record::Entry { time, values });
-        }
-        ring.since = time;
-        self.filter = Some(Filter {
-            ring,
-            passes: wanted.clone(),
-            group,
-            off_pmu_ns,
-        });
-        Ok(())
-    }
-
-    /// Samples every exit and entry again.
-    pub fn record_all(&mut self, sink: &mut impl Sink) -> io::Result<()> {
-        let (Some(_), [group]) = (&self.filter, &self.groups[..]) else {
-            return Ok(());
-        };
-        let enabled = perf::set_enabled(&group.entries, true)
-            .and(perf::set_enabled(self.exits.event(), true));
-        let time = clock::perf();
-        self.drain_until(time, RING_RECORDS, sink);
-        (self.filter, self.exits.since, self.recent_exits) = (None, time, (time, 0));
-        enabled
-    }
-
-    /// Ends the open run with a read of the group, if it began before `time`.
-    pub(super) fn read_filtered_group(&mut self, time: u64, sink: &mut impl Sink) {
-        let (before, mut buffer) = (clock::perf(), [0; GroupRead::MAX_BYTES]);
-        let Ok(read) = GroupRead::read(&self.groups[0].leader, &mut buffer) else {
-            return;
-        };
-        let after = clock::perf();
-        self.drain(RING_RECORDS, sink);
-        // A sample since `time` serves as well, and may be newer than the read.
-        let is_behind = self.group_to_read(time, sink).is_some();
-        let Some(filter) = self.filter.as_mut().filter(|_| is_behind) else {
-            return;
-        };
-        let values = values(filter.group, read, &mut self.members);
-        if std::mem::replace(&mut filter.off_pmu_ns[1], values.off_pmu_ns) != values.off_pmu_ns {
-            sink.record(self.vcpu, Record::Lost);
-        }
-        let (time, mark) = (after, None);
-        sink.record(self.vcpu, Record::Exit { time, mark });
-        let time = before;
-        sink.record(self.vcpu, Record::Entry { time, values });
-    }
+    pub off_pmu_ns: [u64; 2],
 }

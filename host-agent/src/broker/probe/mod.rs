@@ -4,6 +4,7 @@
 //! `kvm_entry` event samples the group. All write to one ring. Where the vCPU exits too often for
 //! that, a [`Filter`] takes the place of both.
 
+mod budget;
 mod filter;
 mod ring;
 
@@ -126,7 +127,7 @@ impl Probe {
 
     /// Becomes readable when the ring that is in use fills up.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        let ring = self.filter.as_ref().map_or(&self.exits, Filter::ring);
+        let ring = self.filter.as_ref().map_or(&self.exits, |own| &own.ring);
         perf::descriptor(ring.event())
     }
 
@@ -163,6 +164,7 @@ impl Probe {
                 .observe_pid(self.vcpu)
                 .clockid(Clock::MONOTONIC_RAW)
                 .read_format(GROUP_FORMAT)
+                .enabled(!multiplexed)
                 .build()?;
             let entries = sampling(self.tracepoints.entry, self.vcpu, SampleFlag::READ)
                 .enabled(true)
@@ -192,7 +194,9 @@ impl Probe {
             encoding,
             counter,
         });
-        if found.is_none() && (!multiplexed || self.turn.is_none()) {
+        // When a group's first hardware event moves it to the PMU, the kernel puts its leader back
+        // in the state that it was opened in.
+        if group.enabled || (found.is_none() && (!multiplexed || self.turn.is_none())) {
             perf::set_enabled(&group.leader, true)?;
             group.enabled = true;
         }
@@ -258,7 +262,8 @@ impl Probe {
         let (vcpu, tracepoints, members) = (self.vcpu, &self.tracepoints, &mut self.members);
         let (read, lost) = (&mut self.read, &mut self.lost);
         if let Some(filter) = &mut self.filter {
-            let (group, ring, off_pmu_ns) = filter.parts();
+            let (group, ring, off_pmu_ns) =
+                (filter.group, &mut filter.ring, &mut filter.off_pmu_ns[0]);
             return ring.drain(most, |item| match item {
                 Item::Sample { time, body, .. } if time < until => {
                     let Some(counts) = GroupRead::parse(body) else {
@@ -276,12 +281,13 @@ impl Probe {
                 }
                 Item::Sample { .. } => {}
                 Item::Lost(count) => {
-*lost += count;
-sink.record(vcpu, Record::Lost);
-}
+                    *lost += count;
+                    sink.record(vcpu, Record::Lost);
+                }
             });
         }
-        let (exits, recent, mut is_past) = (self.exits.event().id(), &mut self.recent_exits.1, false);
+        let (exits, recent, mut is_past) =
+            (self.exits.event().id(), &mut self.recent_exits.1, false);
         self.exits.drain(most, |item| match item {
             _ if is_past => {}
             Item::Sample { id, time, .. } if id == exits && time >= until => is_past = true,
@@ -298,9 +304,9 @@ sink.record(vcpu, Record::Lost);
                 }
             }
             Item::Lost(count) => {
-*lost += count;
-sink.record(vcpu, Record::Lost);
-}
+                *lost += count;
+                sink.record(vcpu, Record::Lost);
+            }
         })
     }
 
@@ -312,7 +318,8 @@ sink.record(vcpu, Record::Lost);
         let (mut buffer, vcpu, mut previous) = ([0; GroupRead::MAX_BYTES], self.vcpu, None);
         for _ in 0..READ_TRIES + self.groups.len() {
             let wanted = self.group_to_read(time, sink);
-            let Some(own) = (self.groups.iter()).find(|own| Some(own.entries.id()) == wanted) else {
+            let Some(own) = (self.groups.iter()).find(|own| Some(own.entries.id()) == wanted)
+            else {
                 return;
             };
             if std::mem::replace(&mut previous, wanted) == wanted {
@@ -326,6 +333,29 @@ sink.record(vcpu, Record::Lost);
             self.drain(RING_RECORDS, sink);
             sink.record(vcpu, Record::Read(values(group, read, &mut self.members)));
         }
+    }
+
+    /// Ends the open run with a read of the group, if it began before `time`.
+    fn read_filtered_group(&mut self, time: u64, sink: &mut impl Sink) {
+        let (before, mut buffer) = (clock::perf(), [0; GroupRead::MAX_BYTES]);
+        let Ok(read) = GroupRead::read(&self.groups[0].leader, &mut buffer) else {
+            return;
+        };
+        let after = clock::perf();
+        self.drain(RING_RECORDS, sink);
+        // A sample since `time` serves as well, and may be newer than the read.
+        let is_behind = self.group_to_read(time, sink).is_some();
+        let Some(filter) = self.filter.as_mut().filter(|_| is_behind) else {
+            return;
+        };
+        let values = values(filter.group, read, &mut self.members);
+        if std::mem::replace(&mut filter.off_pmu_ns[1], values.off_pmu_ns) != values.off_pmu_ns {
+            sink.record(self.vcpu, Record::Lost);
+        }
+        let (time, mark) = (after, None);
+        sink.record(self.vcpu, Record::Exit { time, mark });
+        let time = before;
+        sink.record(self.vcpu, Record::Entry { time, values });
     }
 
     fn group_to_read(&self, time: u64, sink: &impl Sink) -> Option<u64> {

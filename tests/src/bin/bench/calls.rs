@@ -67,9 +67,18 @@ pub fn in_the_labs(labs: &[Places]) -> Result<()> {
         header.extend(["vpapi", "p99", "PAPI 7.0", "p99", "ratio"].map(String::from));
     }
     let mut rows = table(&header.iter().map(String::as_str).collect::<Vec<_>>(), 2);
+    let mut round_trips = String::new();
     for place in Place::ALL {
         let measured = labs.iter().map(|lab| Measured::at(lab, place));
         let measured = measured.collect::<Result<Vec<_>>>()?;
+        if place == Place::Broker {
+            let trips = measured.iter().zip(labs).filter_map(|(own, lab)| {
+                let [read, trip] = [&own.ours, &own.floors].map(|costs| costs.of("PAPI_read"));
+                let ratio = read?.median as f64 / trip?.median as f64;
+                Some(format!("{ratio:.2} on {}", lab.host.arch()))
+            });
+            round_trips = trips.collect::<Vec<_>>().join(", ");
+        }
         let Measured { floors, ours, .. } = &measured[0];
         let bare = floors
             .0
@@ -87,6 +96,7 @@ pub fn in_the_labs(labs: &[Places]) -> Result<()> {
     println!(
         "\nInstructions for each call in the labs: medians, and 99th percentiles.\n\n{rows}\n"
     );
+    println!("A brokered read, in idle round trips: {round_trips}.");
     println!(
         "The arm64 lab does not trap a guest's reads of its vPMU. Real hosts do, as the amd64 lab does."
     );

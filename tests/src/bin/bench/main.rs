@@ -1,23 +1,22 @@
 //! What vpapi costs, beside upstream PAPI and beside the floor.
-//! usage: bench [calls | native | scaling | overhead]...
+//! usage: bench [calls | native | scaling | jobs | programs | overhead]...
 
 mod calls;
+mod jobs;
 mod overhead;
+mod real_programs;
 mod scaling;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use vpapi_lab::Arch;
-use vpapi_tests::{Places, host_spec};
+use vpapi_tests::{Places, asked_parts, host_spec, slowdowns::PROGRAMS};
 
-const PARTS: [&str; 4] = ["calls", "native", "scaling", "overhead"];
+const PARTS: [&str; 6] = ["calls", "native", "scaling", "jobs", "programs", "overhead"];
 
 fn main() -> Result<()> {
-    let asked: Vec<String> = std::env::args().skip(1).collect();
-    if let Some(unknown) = asked.iter().find(|part| !PARTS.contains(&part.as_str())) {
-        bail!("{unknown:?} is not one of {}", PARTS.join(", "));
-    }
-    let wanted = |part| asked.is_empty() || asked.iter().any(|asked| asked == part);
-    let boot = |arch| Places::boot_with(host_spec(arch, &["cost", "count", "floor", "scaling"])?);
+    let wanted = asked_parts(&PARTS)?;
+    let programs = [&["cost", "elapsed", "floor", "scaling"][..], &PROGRAMS].concat();
+    let boot = |arch| Places::boot_with(host_spec(arch, &programs)?);
     let mut labs = [boot(Arch::Amd64)?, boot(Arch::Arm64)?];
     if wanted("calls") {
         calls::in_the_labs(&labs)?;
@@ -28,6 +27,12 @@ fn main() -> Result<()> {
     if wanted("scaling") {
         scaling::threads(&labs)?;
         scaling::regions()?;
+    }
+    if wanted("jobs") {
+        jobs::slowdowns(&labs)?;
+    }
+    if wanted("programs") {
+        labs.iter().try_for_each(real_programs::under_stat)?;
     }
     if wanted("overhead") {
         labs.iter_mut().try_for_each(overhead::of_the_agent)?;

@@ -63,7 +63,11 @@ impl Host {
             replied: START,
         };
         host.drain();
-        let counters = vec![Counter { index: 0, max_rate, max_per_cycle: None }];
+        let counters = vec![Counter {
+            index: 0,
+            max_rate,
+            max_per_cycle: None,
+        }];
         host.vm.apply(&Event::Opened {
             session: SESSION,
             time: START,

@@ -3,6 +3,8 @@
 //! A thread's own read is a mark, a round trip and another mark. What lies between the two marks
 //! is the library's and is not counted, so waiting for the reply costs no exactness.
 
+mod by_share;
+
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -20,9 +22,6 @@ use crate::{Error, ErrorKind, Gap, Options, Reading, Result, Target};
 
 /// Between regions, the switch records are checked against the kernel's count this often.
 const CHECK_INTERVAL_NS: u64 = 1_000_000;
-/// With switches closer together than this on average, their records cost too much, and the
-/// thread's share of its CPU takes their place. They come back at four times the interval.
-const MIN_SWITCH_INTERVAL_NS: u64 = 100_000;
 
 pub(super) struct ThreadTracker {
     pub session: Session,
@@ -78,19 +77,6 @@ impl ThreadTracker {
         self.session.marker.forget_thread();
         self.owner = thread::serial();
         Ok(())
-    }
-
-    /// Chooses between the thread's share of its CPU and its rings, which the caller enables or
-    /// disables. It may allocate, and the agent hears of it with the next request.
-    pub fn use_share(&mut self, wanted: bool) {
-        if let Some(share) = &mut self.share {
-            wanted.then(|| share.prepare());
-            (self.uses_share, self.session.totals_only) = (wanted, wanted);
-        }
-    }
-
-    fn share(&mut self) -> Option<&mut CpuShare> {
-        self.share.as_mut().filter(|_| self.uses_share)
     }
 
     pub fn reset(&mut self) {
@@ -154,21 +140,6 @@ impl ThreadTracker {
         (mark, switched)
     }
 
-    #[inline(never)]
-    fn end_by_share(&mut self, mark: Mark, end: End) {
-        let cpu = mark.cpu.unwrap_or_else(thread::cpu);
-        let counts_kernel = self.options.domain.kernel;
-        let share = self.share().filter(|_| end != End::Discard);
-        let mut shared = share.and_then(|share| share.end(cpu));
-        if let Some(shared) = &mut shared {
-            // The kernel also counts while the CPU is idle.
-            shared.others.take_if(|_| counts_kernel);
-            self.session.apply(Input::AssumeCpu(cpu));
-        }
-        self.session.apply_span(Input::CutAtMark);
-        self.session.apply(Input::Interval(end, shared));
-    }
-
     /// For the measured thread, just before its count begins.
     pub fn count_switches_from_now(&mut self) {
         for ring in &mut self.rings {
@@ -211,51 +182,6 @@ impl ThreadTracker {
         }
         self.session.apply(Input::Interval(End::Continue, None));
         time
-    }
-
-    /// Likewise by the thread's share. Also gives the mean time between its switches.
-    fn end_share_for_others(&mut self) -> (u64, u64) {
-        let (session, mut time) = (&mut self.session, clock::perf());
-        let cut = |cpu| {
-            time = session.brief_mark().after;
-            let (ring, ongoing) = (0, false);
-            session.apply(Input::AssumeCpu(cpu));
-            session.apply_span(Input::Cut { ring, time, ongoing });
-        };
-        let ended = (self.share.as_mut()).and_then(|share| share.end_for_others(cut));
-        if ended.is_none() {
-            self.session.apply(Input::Lost { ring: 0, time });
-        }
-        let (shared, interval_ns) = ended.unzip();
-        self.session.apply(Input::Interval(End::Continue, shared));
-        (time, interval_ns.unwrap_or(u64::MAX))
-    }
-
-    /// Ends an interval, and goes from switch records to the thread's share or back if their cost
-    /// calls for that.
-    fn end_within_budget(&mut self) {
-        if self.uses_share {
-            let (time, interval_ns) = self.end_share_for_others();
-            if interval_ns >= 4 * MIN_SWITCH_INTERVAL_NS {
-                let _ = self.rings[0].set_enabled(true);
-                self.use_share(false);
-                self.restart(time);
-            }
-            return;
-        }
-        let may_stop = !(self.counts_regions || self.options.domain.kernel);
-        let is_costly = |ring: &SwitchRing| ring.interval_ns < MIN_SWITCH_INTERVAL_NS;
-        let share = (self.share.as_mut()).filter(|_| may_stop && self.rings.iter().any(is_costly));
-        // The share's first interval begins a little before the records end.
-        let has_begun = share.is_some_and(|own| own.end_for_others(drop).is_some() && own.has_accounts());
-        let time = self.end_for_others(!has_begun);
-        if has_begun {
-            let _ = self.rings[0].set_enabled(false);
-            self.rings[0].drain(u64::MAX, drop);
-            self.restart(time);
-            self.use_share(true);
-            self.session.learn_max_rates();
-        }
     }
 
     /// Hands the client a ring's records up to `limit`. Returns the last one's time, or 0.

@@ -1,25 +1,33 @@
-//! Holds brokered counts against their bounds in over 200 scenarios, and prints how wide those are.
+//! How far brokered readings are off, and how wide their bounds are.
+//! usage: accuracy [bounds | multiplexing | stock]...
+
+mod stock;
 
 use anyhow::{Result, ensure};
-use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, table};
+use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, asked_parts, median, table};
 
 /// Each size, as a power of ten, and how many seeds it gets with each neighbour.
 const SIZES: [(u32, u32); 6] = [(4, 10), (5, 10), (6, 12), (7, 14), (8, 4), (9, 1)];
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
-}
-
-/// The larger distance from the value to a bound, in percent of the truth.
-fn width(reading: &Measured) -> f64 {
-    100.0 * (reading.high - reading.value).max(reading.value - reading.low) as f64
-        / reading.truth as f64
-}
+const PARTS: [&str; 3] = ["bounds", "multiplexing", "stock"];
 
 fn main() -> Result<()> {
-    let lab = Places::boot(&["count"])?;
-    let own_cost = Scenario::own_cost(&lab)?;
+    let wanted = asked_parts(&PARTS)?;
+    if wanted("bounds") {
+        bounds(&Places::boot(&["count"])?)?;
+    }
+    if wanted("multiplexing") {
+        multiplexing(&Places::boot(&["count"])?)?;
+    }
+    if wanted("stock") {
+        stock::print()?;
+    }
+    Ok(())
+}
+
+/// Holds brokered counts against their bounds in over 200 scenarios, and prints how wide those are.
+fn bounds(lab: &Places) -> Result<()> {
+    let own_cost = Scenario::own_cost(lab)?;
     let mut rows = table(
         &[
             "size",
@@ -41,7 +49,7 @@ fn main() -> Result<()> {
                 seed: runs + seed,
             });
             let readings = scenarios
-                .map(|scenario| scenario.run(&lab, own_cost))
+                .map(|scenario| scenario.run(lab, own_cost))
                 .collect::<Result<Vec<_>>>()?;
             runs += seeds;
             for reading in readings.iter().filter(|reading| !reading.holds_truth()) {
@@ -54,7 +62,7 @@ fn main() -> Result<()> {
             let widths: Vec<_> = readings
                 .iter()
                 .filter(|reading| !reading.is_exact())
-                .map(width)
+                .map(Measured::width)
                 .collect();
             large.extend(widths.iter().filter(|_| power >= 7));
             rows.add_row([
@@ -85,7 +93,6 @@ fn main() -> Result<()> {
         "Preempted regions of 10^7 or more have median bounds of ±{:.2}%.\n",
         median(large)
     );
-    multiplexing(&lab)?;
     ensure!(outside == 0, "bounds did not hold");
     Ok(())
 }

@@ -1,0 +1,81 @@
+//! Programs from Debian's packages under `vpapi stat`: their slowdown through the broker, and their
+//! brokered count against bare metal's.
+
+use std::process::Command;
+
+use anyhow::Result;
+use vpapi_lab::{Cmd, Machine};
+use vpapi_tests::slowdowns::{percent, settle, stat_run, stat_value};
+use vpapi_tests::{Places, checkout, command, median, stdout, table, thousands};
+
+const PACKAGES: [&str; 4] = ["ngspice", "openmpi-bin", "pigz", "tree-ppuzzle"];
+const JOBS: [(&str, &str); 4] = [
+    ("ngspice", "a circuit solver, 2 OpenMP threads"),
+    ("tree-ppuzzle", "phylogeny, 2 MPI ranks"),
+    ("pigz", "a compressor, 4 threads"),
+    ("python3", "a script"),
+];
+const RUNS: usize = 3;
+
+fn install(machine: &Machine, archive: &[u8]) -> Result<()> {
+    machine.check(command("busybox tar -x").dir("/").stdin(archive))?;
+    machine.put(checkout().join("tests/programs/real"))?;
+    Ok(machine
+        .check(command("sh real/jobs.sh prepare"))
+        .map(drop)?)
+}
+
+/// The median of the job's real time, as the program `elapsed` between it and `wrapper` sees it.
+fn real_ns(guest: &Machine, job: &str, wrapper: &str) -> Result<f64> {
+    let time = |_| {
+        settle(guest)?;
+        let script = format!("sh real/jobs.sh {job} {wrapper} elapsed /tmp/ns && cat /tmp/ns");
+        Ok(guest.check(Cmd::sh(script).brokered())?.trim().parse()?)
+    };
+    (0..RUNS).map(time).collect::<Result<_>>().map(median)
+}
+
+pub fn under_stat(lab: &Places) -> Result<()> {
+    let arch = lab.host.arch();
+    let archive = checkout().join(format!("target/debian-programs-{arch}.tar"));
+    if !archive.exists() {
+        let mut script = Command::new(checkout().join("tests/debian-programs"));
+        stdout(script.arg(arch.name()).arg(&archive).args(PACKAGES))?;
+    }
+    let archive = std::fs::read(archive)?;
+    install(&lab.host, &archive)?;
+    install(&lab.plain, &archive)?;
+    let header = [
+        arch.name(),
+        "job",
+        "ms",
+        "slowdown",
+        "bare metal's count",
+        "brokered count",
+        "two bare runs differ",
+    ];
+    let mut rows = table(&header, 2);
+    for (job, what) in JOBS {
+        eprintln!("measuring: {job} on {arch}");
+        let count = |machine, is_brokered| {
+            let script = format!("sh real/jobs.sh {job} vpapi stat -o /tmp/run.json --");
+            stat_value(&stat_run(machine, is_brokered, &script)?, "PAPI_TOT_INS")
+        };
+        let plain = real_ns(&lab.plain, job, "")?;
+        let measured = real_ns(&lab.plain, job, "vpapi stat --")?;
+        // The first run writes Python's caches.
+        let [_, bare, again] = [(); 3].map(|()| count(&lab.host, false));
+        let bare = bare?;
+        rows.add_row([
+            job.into(),
+            what.into(),
+            format!("{:.0}", plain / 1e6),
+            format!("{:+.1}%", percent(measured, plain)),
+            thousands(format!("{bare:.0}").parse()?),
+            format!("{:+.3}%", percent(count(&lab.plain, true)?, bare)),
+            format!("{:+.3}%", percent(again?, bare)),
+        ]);
+    }
+    println!("\n{rows}");
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Jobs that switch or exit often, and guests that forbid perf: what a set costs, and how right it stays.
+
+use anyhow::Result;
+use vpapi_lab::Arch;
+use vpapi_tests::{Measured, Place, Places, host_spec, slowdowns, stock};
+
+/// More than the instructions besides the loop: the library's, and those of 200 calls to sleep.
+const OWN_COST: i64 = 30_000;
+
+fn boot(arch: Arch) -> Result<Places> {
+    Places::boot_with(host_spec(
+        arch,
+        &["box", "count", "switching", "virtual_time"],
+    )?)
+}
+
+#[track_caller]
+fn assert_right(count: &Measured, percent: f64) {
+    count.assert_within(percent, "broker");
+    assert!(
+        count.low <= count.truth + OWN_COST && count.truth <= count.high,
+        "{count:?}"
+    );
+    assert!(count.gap == 0 && count.high < i64::MAX, "{count:?}");
+}
+
+#[test]
+fn a_set_costs_little_beside_frequent_exits_and_switches() -> Result<()> {
+    let lab = boot(Arch::Arm64)?;
+    let exits = slowdowns::set_beside_exits(&lab)?;
+    let switches = slowdowns::set_in_ping_pong(&lab, Place::Broker)?;
+    assert!(exits < 5.0 && switches < 15.0, "{exits}%, {switches}%");
+    Ok(())
+}
+
+#[test]
+fn counts_stay_right_when_exits_are_filtered_and_switches_go_unrecorded() -> Result<()> {
+    for arch in [Arch::Arm64, Arch::Amd64] {
+        let lab = boot(arch)?;
+        // Each exit comes with under 30 instructions of its own.
+        for neighbour in ["none", "spin", "sleep"] {
+            let line = format!("count -n 100000000 -x 5000 -N {neighbour}");
+            let count = lab.measure(Place::Broker, &line)?.remove(0);
+            count.assert_within(0.5, "broker");
+            assert!(
+                count.low < count.truth + 5000 * 30 && count.truth < count.high,
+                "{count:?}"
+            );
+        }
+        let count = lab
+            .measure(Place::Broker, "switching barrier 10000 PAPI_TOT_INS")?
+            .remove(0);
+        count.assert_within(5.0, "broker");
+        assert!(
+            count.is_estimate() && count.holds_truth() && count.gap == 0,
+            "{count:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn without_perf_a_thread_that_naps_gets_its_cpus_count() -> Result<()> {
+    for arch in [Arch::Arm64, Arch::Amd64] {
+        for count in stock::naps_without_perf(&boot(arch)?)? {
+            assert_right(&count, 2.0);
+            assert!(count.low > count.truth / 2, "{count:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
+    for arch in [Arch::Arm64, Arch::Amd64] {
+        (stock::threads_without_perf(arch)?.iter()).for_each(|count| assert_right(count, 2.0));
+    }
+    Ok(())
+}
+
+#[test]
+fn virtual_time_is_the_threads_own_on_a_shared_vcpu_under_steal() -> Result<()> {
+    for time in stock::virtual_time_on_a_shared_vcpu(&boot(Arch::Arm64)?)? {
+        time.assert_within(2.0, "broker");
+        assert!(time.holds_truth(), "{time:?}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn a_thread_alone_has_narrow_bounds_where_marks_do_not_trap_or_switches_do_not_exit() -> Result<()>
+{
+    for arch in [Arch::Arm64, Arch::Amd64] {
+        let [alone, beside] = stock::with_fewer_exits(arch)?;
+        let width = vpapi_tests::median(alone.iter().map(Measured::width).collect());
+        assert!(width <= 0.01, "{arch}: {alone:?}");
+        alone
+            .iter()
+            .chain(&beside)
+            .for_each(|count| assert_right(count, 1.5));
+    }
+    Ok(())
+}
