@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::lines;
 
@@ -91,8 +92,18 @@ impl Thread {
     }
 }
 
-/// How many tasks of this machine are running or waiting for a CPU, the caller among them.
-pub fn runnable_tasks() -> Option<u32> {
+/// Whether more than `most` tasks want a CPU, the caller among them, and for more than a moment.
+pub fn has_more_runnable(most: u32) -> Option<bool> {
+    for _ in 0..2 {
+        if runnable_tasks()? <= most {
+            return Some(false);
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Some(runnable_tasks()? > most)
+}
+
+fn runnable_tasks() -> Option<u32> {
     find(Path::new("/proc/loadavg"), |line| {
         line.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
     })

@@ -182,8 +182,8 @@ impl Measurer<'_> {
             sets.require(name, &mut run)?;
         }
         self.figures.add_to(&mut sets, &mut run);
-        if self.count == Count::Auto && self.figures.is_virtual && switch_budget::is_machine_idle()
-        {
+        let is_idle = || schedstat::has_more_runnable(1) == Some(false);
+        if self.count == Count::Auto && self.figures.is_virtual && is_idle() {
             sets.add_standby();
         }
         let watcher = sets

@@ -25,14 +25,6 @@ pub struct SwitchBudget {
     pub next_check: Instant,
 }
 
-/// Whether this process is the only task that wants a CPU. A kernel thread may want one for a moment.
-pub fn is_machine_idle() -> bool {
-    (0..3).any(|_| {
-        std::thread::sleep(Duration::from_micros(200));
-        schedstat::runnable_tasks() == Some(1)
-    })
-}
-
 /// Whether a command that has run for `own_ns` is nearly all that has, since the CPUs were `busy_ns`.
 pub fn has_run_alone(own_ns: u64, busy_ns: u64) -> bool {
     let most = busy_ns + own_ns + OTHERS.0 + own_ns / OTHERS.1;

@@ -36,6 +36,8 @@ pub fn as_estimate(value: &mut Value, others_ns: Option<u64>, max_rate: Option<u
         .map(|(ns, rate)| rate.saturating_mul(ns.div_ceil(1000)));
     let (low, high) = value.bounds();
     let low = theirs.map_or(0, |theirs| low.saturating_sub_unsigned(theirs).max(0));
+    // All that was counted just before and after the command is likely to be nothing.
+    value.value = high.unwrap_or(value.value);
     (value.low, value.high, value.estimate) = (Some(low), high, true);
 }
 

@@ -1,6 +1,6 @@
 //! A meter whose counters are on the host.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use vpapi_protocol::{Check, MAX_FRAME, Selection};
 
@@ -19,7 +19,6 @@ use crate::{Error, ErrorKind, Options, Reading, Result, Source, Target};
 struct BrokerMeter {
     /// Shared with the collector, and with whoever counts regions.
     tracker: Arc<Mutex<ThreadTracker>>,
-    subscription: Option<collector::Subscription>,
     throttle: Throttle,
 }
 
@@ -56,10 +55,13 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
         counters,
         rings: Vec::new(),
         share: None,
-        uses_share: false,
+        is_over_budget: false,
         counts_regions: false,
         whole_cpus: Vec::new(),
         owner: 0,
+        owner_id: 0,
+        shared: Weak::new(),
+        subscription: None,
         running: false,
         is_limited: false,
         next_check: 0,
@@ -69,10 +71,12 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
         collector::start();
         tracker.open_rings()?;
     }
-    let (tracker, subscription) = (Arc::new(Mutex::new(tracker)), None);
+    let tracker = Arc::new_cyclic(|shared| {
+        tracker.shared = shared.clone();
+        Mutex::new(tracker)
+    });
     let meter = Box::new(BrokerMeter {
         tracker,
-        subscription,
         throttle: Throttle::default(),
     });
     Ok(Part {
@@ -89,17 +93,17 @@ impl Meter for BrokerMeter {
 
     fn start(&mut self) -> Result<()> {
         let mut tracker = lock(&self.tracker);
-        if tracker.options.target == Target::Caller && tracker.owner != thread::serial() {
-            self.subscription = None;
+        let is_new_thread =
+            tracker.options.target == Target::Caller && tracker.owner != thread::serial();
+        if is_new_thread || tracker.is_over_budget {
+            tracker.subscription = None;
             tracker.open_rings()?;
         }
-        if self.subscription.is_none() && tracker.sources() > 0 {
-            let rings = tracker.rings.iter().filter_map(|own| own.event.as_deref());
-            self.subscription = collector::subscribe(self.tracker.clone(), rings);
-            (tracker.rings.iter_mut()).for_each(SwitchRing::close_descriptor);
+        if tracker.subscription.is_none() && tracker.sources() > 0 {
+            tracker.subscribe();
         }
         let has_no_rings = tracker.rings.is_empty();
-        tracker.use_share(has_no_rings);
+        tracker.choose_detail();
         tracker.session.open(true).map_err(located)?;
         if has_no_rings {
             tracker.session.learn_max_rates();
@@ -128,7 +132,7 @@ impl Meter for BrokerMeter {
         if tracker.is_measured() {
             tracker.end(End::Continue);
             (tracker.rings.iter_mut()).for_each(|ring| ring.force_exits(false));
-        } else if tracker.sources() == 0 {
+        } else if tracker.sources() == 0 && !tracker.is_over_budget {
             let cause = "kernel.perf_event_paranoid lets only the thread that started these events read them";
             outcome = Err(Error::new(ErrorKind::Forbidden, cause));
         } else {

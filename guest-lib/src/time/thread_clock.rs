@@ -76,9 +76,12 @@ impl ThreadClock {
         };
         // The child of a `fork` may have its parent's.
         brokered_clock::stop();
-        let runnable = schedstat::runnable_tasks().unwrap_or(0);
         // The first sample may have to connect, which is no part of any interval.
-        StealSample::take([thread::cpu(); 2]);
+        let is_crowded = StealSample::take([thread::cpu(); 2]).is_some_and(|first| {
+            first.source == Source::Broker
+                && first.times.all.steal_ns > first.times.all.run_ns / STEAL_DIVISOR
+                && schedstat::has_more_runnable(first.times.vcpus) == Some(true)
+        });
         let checkpoint = Checkpoint::take(None);
         committed.ran = Bounded::exactly(checkpoint.cpu_ns);
         let mut clock = Self {
@@ -94,9 +97,7 @@ impl ThreadClock {
             brokered: None,
             next_start: 0,
         };
-        if checkpoint.sample.is_some_and(|StealSample { times, .. }| {
-            runnable > times.vcpus && times.all.steal_ns > times.all.run_ns / STEAL_DIVISOR
-        }) {
+        if is_crowded {
             clock.start_brokered();
             clock.committed.ran = Bounded::exactly(clock.checkpoint.cpu_ns);
             clock.current = clock.committed;

@@ -33,23 +33,34 @@ const EXIT: (&str, [&str; 2], &[[u32; 2]]) = (
     ],
 );
 
-/// A filter for the exits that can lie at a guest's context switch. It leaves out faults, device
-/// accesses, and the trapping instructions of user code.
+/// The exits that can lie at a guest's context switch, as two terms of a filter: one for addresses
+/// above the marks, and one for any. Faults, device accesses and the traps of user code are left out.
 #[cfg(target_arch = "aarch64")]
-const AT_SWITCHES: &str = "esr_ec <= 0x18 && (vcpu_pc >= 0x8000000000000000 || esr_ec != 0x18)";
+const AT_SWITCHES: [&str; 2] = [
+    " || (vcpu_pc >= 0x8000000000000000 && esr_ec == 0x18)",
+    "esr_ec < 0x18",
+];
 /// CPUID, nested page faults and port IO are left out, on SVM and on VMX. Where a number is of the
 /// other kind, it is no exit or an access to a control register.
 #[cfg(target_arch = "x86_64")]
-const AT_SWITCHES: &str = "exit_reason != 0x72 && exit_reason != 10 && exit_reason != 0x400 && exit_reason != 48 && exit_reason != 49 && exit_reason != 0x7b && exit_reason != 30";
+const AT_SWITCHES: [&str; 2] = [
+    "",
+    "exit_reason != 0x72 && exit_reason != 10 && exit_reason != 0x400 && exit_reason != 48 && exit_reason != 49 && exit_reason != 0x7b && exit_reason != 30",
+];
 
 impl Tracepoints {
     /// The kernel's filter for exits at the addresses of `marks`, and perhaps at `switches` too.
     pub fn filter(marks: &Range<u64>, switches: bool) -> CString {
         let (address, Range { start, end }) = (EXIT.0, marks);
-        let mut filter = format!("({address} >= {start} && {address} < {end})");
-        if switches {
-            filter += &format!(" || ({AT_SWITCHES})");
-        }
+        // The kernel tries the terms in order, and each adds to every exit.
+        let filter = match (switches, AT_SWITCHES) {
+            (false, _) => format!("{address} >= {start} && {address} < {end}"),
+            (true, [above_marks, anywhere]) => {
+                format!(
+                    "({address} >= {start} && ({address} < {end}{above_marks})) || ({anywhere})"
+                )
+            }
+        };
         CString::new(filter).unwrap_or_default()
     }
 

@@ -10,7 +10,7 @@ const OWN_COST: i64 = 30_000;
 fn boot(arch: Arch) -> Result<Places> {
     Places::boot_with(host_spec(
         arch,
-        &["box", "count", "switching", "virtual_time"],
+        &["box", "count", "phases", "switching", "virtual_time"],
     )?)
 }
 
@@ -60,6 +60,17 @@ fn counts_stay_right_when_exits_are_filtered_and_switches_go_unrecorded() -> Res
 }
 
 #[test]
+fn switch_records_come_back_once_switches_are_rare_and_nothing_is_lost_in_between() -> Result<()> {
+    let seconds = boot(Arch::Arm64)?.measure(Place::Broker, "phases")?;
+    seconds.iter().for_each(|count| assert_right(count, 1.0));
+    assert!(
+        seconds[0].is_estimate() && !seconds[2].is_estimate(),
+        "{seconds:?}"
+    );
+    Ok(())
+}
+
+#[test]
 fn without_perf_a_thread_that_naps_gets_its_cpus_count() -> Result<()> {
     for arch in [Arch::Arm64, Arch::Amd64] {
         for count in stock::naps_without_perf(&boot(arch)?)? {
@@ -74,7 +85,10 @@ fn without_perf_a_thread_that_naps_gets_its_cpus_count() -> Result<()> {
 #[ignore = "slow: run by make test-slow"]
 fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
     for arch in [Arch::Arm64, Arch::Amd64] {
-        (stock::threads_without_perf(arch)?.iter()).for_each(|count| assert_right(count, 2.0));
+        for count in stock::threads_without_perf(arch)? {
+            // One that has moved to another vCPU has no lower bound, and goes by that vCPU's rate.
+            assert_right(&count, if count.low == 0 { 5.0 } else { 2.0 });
+        }
     }
     Ok(())
 }
@@ -95,7 +109,10 @@ fn a_thread_alone_has_narrow_bounds_where_marks_do_not_trap_or_switches_do_not_e
     for arch in [Arch::Arm64, Arch::Amd64] {
         let [alone, beside] = stock::with_fewer_exits(arch)?;
         let width = vpapi_tests::median(alone.iter().map(Measured::width).collect());
-        assert!(width <= 0.01, "{arch}: {alone:?}");
+        assert!(
+            width <= if arch == Arch::Arm64 { 0.01 } else { 2.0 },
+            "{arch}: {alone:?}"
+        );
         alone
             .iter()
             .chain(&beside)

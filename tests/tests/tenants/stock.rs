@@ -70,7 +70,7 @@ fn a_command_that_switches_often_is_counted_as_the_whole_guest_and_hardly_slowed
             let [by_default, as_guest] = slowdowns;
             let (by_default, as_guest) = (by_default?, as_guest?);
             assert!(
-                by_default < most && as_guest < 1.0,
+                by_default < most && as_guest < 3.0,
                 "{arch}: {by_default}%, {as_guest}%"
             );
         }

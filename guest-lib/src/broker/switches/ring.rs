@@ -54,12 +54,7 @@ impl SwitchRing {
                 builder.any_pid().one_cpu(cpu as usize);
                 Self::map(&mut builder, Some(cpu), SMALL).map(|whole| vec![whole])
             }
-            Target::Caller if !options.inherit => {
-                let _large = LargeRing::reserve();
-                let bytes = _large.as_ref().map_or(SMALL, |_| LargeRing::BYTES);
-                let own = Self::switches(Builder::new(Software::DUMMY), None, bytes)?;
-                Ok(vec![Self { _large, ..own }])
-            }
+            Target::Caller if !options.inherit => Self::of_thread(0).map(|own| vec![own]),
             Target::Caller => Self::on_each_cpu(0, options.inherit),
             Target::Thread(thread) => Self::on_each_cpu(thread, options.inherit),
         });
@@ -71,6 +66,14 @@ impl SwitchRing {
             Target::Cpu(_) => explain("a whole CPU", false, 0, &error),
             _ => explain("context switches, which the broker needs", false, 2, &error),
         })
+    }
+
+    /// The ring of one thread of this process, or with 0 of the calling one, on whatever CPU it is.
+    pub fn of_thread(thread: i32) -> io::Result<Self> {
+        let (_large, mut builder) = (LargeRing::reserve(), Builder::new(Software::DUMMY));
+        let bytes = _large.as_ref().map_or(SMALL, |_| LargeRing::BYTES);
+        builder.observe_pid(thread);
+        Self::switches(builder, None, bytes).map(|own| Self { _large, ..own })
     }
 
     /// The kernel maps an inherited event only if it is bound to a CPU. Its clock tells whether

@@ -13,17 +13,20 @@ use crate::sys::thread;
 const MIN_SWITCH_INTERVAL_NS: u64 = 100_000;
 
 impl ThreadTracker {
-    /// Chooses between the thread's share of its CPU and its rings, which the caller enables or
-    /// disables. It may allocate, and the agent hears of it with the next request.
-    pub fn use_share(&mut self, wanted: bool) {
-        if let Some(share) = &mut self.share {
-            wanted.then(|| share.prepare());
-            (self.uses_share, self.session.totals_only) = (wanted, wanted);
-        }
+    #[inline]
+    pub fn uses_share(&self) -> bool {
+        self.rings.is_empty() && self.share.is_some()
     }
 
+    /// For after the rings have changed. It may allocate, and the agent hears of it with the next request.
+    pub fn choose_detail(&mut self) {
+        self.session.totals_only = self.rings.is_empty();
+        self.share().into_iter().for_each(CpuShare::prepare);
+    }
+
+    #[inline]
     pub(super) fn share(&mut self) -> Option<&mut CpuShare> {
-        self.share.as_mut().filter(|_| self.uses_share)
+        self.share.as_mut().filter(|_| self.rings.is_empty())
     }
 
     /// Ends the measured thread's interval at its `mark`.
@@ -67,12 +70,10 @@ impl ThreadTracker {
     /// Ends an interval, and goes from switch records to the thread's share or back if their cost
     /// calls for that.
     pub(super) fn end_within_budget(&mut self) {
-        if self.uses_share {
-            let (time, interval_ns) = self.end_share_for_others();
-            if interval_ns >= 4 * MIN_SWITCH_INTERVAL_NS {
-                let _ = self.rings[0].set_enabled(true);
-                self.use_share(false);
-                self.restart(time);
+        if self.uses_share() {
+            if self.end_share_for_others().1 >= 4 * MIN_SWITCH_INTERVAL_NS {
+                self.flush();
+                self.reopen_ring();
             }
             return;
         }
@@ -84,11 +85,29 @@ impl ThreadTracker {
             share.is_some_and(|own| own.end_for_others(drop).is_some() && own.has_accounts());
         let time = self.end_for_others(!has_begun);
         if has_begun {
-            let _ = self.rings[0].set_enabled(false);
-            self.rings[0].drain(u64::MAX, drop);
+            // Even a disabled event adds to each switch.
+            (self.rings, self.is_over_budget) = (Vec::new(), true);
             self.restart(time);
-            self.use_share(true);
+            self.choose_detail();
             self.session.learn_max_rates();
+        }
+    }
+
+    /// Goes back to switch records, if they can be had.
+    fn reopen_ring(&mut self) {
+        let ring = SwitchRing::of_thread(self.owner_id);
+        match ring.and_then(|mut ring| ring.set_enabled(true).map(|()| ring)) {
+            Ok(ring) => {
+                // The share's last interval ends a little after the records begin.
+                let (time, _) = self.end_share_for_others();
+                (self.rings, self.is_over_budget) = (vec![ring], false);
+                self.subscribe();
+                self.choose_detail();
+                self.restart(time);
+            }
+            // The thread has ended, and the collector must not keep its process alive.
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => self.subscription = None,
+            Err(_) => {}
         }
     }
 }

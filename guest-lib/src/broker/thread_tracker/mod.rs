@@ -5,7 +5,7 @@
 
 mod by_share;
 
-use std::sync::Mutex;
+use std::sync::{Mutex, Weak};
 use std::time::Duration;
 
 use vpapi_counters::{affinity, clock};
@@ -14,7 +14,7 @@ use vpapi_protocol::Mark;
 use super::client::{End, Input, Role};
 use super::session::Session;
 use super::switches::{cpu_share::CpuShare, ring::SwitchRing};
-use crate::collector::Collect;
+use crate::collector::{self, Collect, Subscription};
 use crate::meter::{Boundary, Overhead, RegionCounter, signed};
 use crate::sys::lock::{lock, lock_soon};
 use crate::sys::thread;
@@ -27,18 +27,22 @@ pub(super) struct ThreadTracker {
     pub session: Session,
     pub options: Options,
     pub counters: usize,
-    /// Empty where the guest forbids perf.
+    /// Empty where the guest forbids perf, and while they cost too much. Then `share` stands in.
     pub rings: Vec<SwitchRing>,
     /// For a set that counts its own thread.
     pub share: Option<CpuShare>,
-    /// `share` stands in for the rings, because there are none or they cost too much.
-    pub uses_share: bool,
+    /// That thread's ring has been closed, because it cost too much.
+    pub is_over_budget: bool,
     /// Regions are counted, for which `share` would cost more than the rings.
     pub counts_regions: bool,
     /// For [`Target::Guest`], in place of rings: the CPUs whose time is all one span.
     pub whole_cpus: Vec<u32>,
-    /// The thread that opened the rings.
+    /// The thread that opened the rings, and its id.
     pub owner: u64,
+    pub owner_id: i32,
+    /// For the collector, which has this too.
+    pub shared: Weak<Mutex<Self>>,
+    pub subscription: Option<Subscription>,
     pub running: bool,
     /// A limit of the process's is why there are no rings.
     pub is_limited: bool,
@@ -64,7 +68,7 @@ impl ThreadTracker {
     pub fn open_rings(&mut self) -> Result<()> {
         if self.options.target == Target::Guest {
             let cpus = affinity::usable().map_err(|error| Error::system("list the CPUs", error))?;
-            (self.whole_cpus, self.session.totals_only) = (cpus.collect(), true);
+            self.whole_cpus = cpus.collect();
             return Ok(());
         }
         let rings = SwitchRing::open(&self.options);
@@ -75,8 +79,17 @@ impl ThreadTracker {
         };
         self.share = self.counts_own_thread().then(CpuShare::new);
         self.session.marker.forget_thread();
-        self.owner = thread::serial();
+        (self.owner, self.owner_id) = (thread::serial(), rustix::thread::gettid().as_raw_pid());
+        self.is_over_budget = false;
         Ok(())
+    }
+
+    /// Has the collector empty the rings.
+    pub fn subscribe(&mut self) {
+        let rings = self.rings.iter().filter_map(|own| own.event.as_deref());
+        self.subscription =
+            (self.shared.upgrade()).and_then(|own| collector::subscribe(own, rings));
+        (self.rings.iter_mut()).for_each(SwitchRing::close_descriptor);
     }
 
     pub fn reset(&mut self) {
@@ -127,7 +140,7 @@ impl ThreadTracker {
     #[inline(always)]
     pub fn end(&mut self, end: End) -> (Mark, bool) {
         let mark = self.session.mark(Role::End);
-        if self.uses_share {
+        if self.uses_share() {
             self.end_by_share(mark, end);
             return (mark, false);
         }
@@ -168,7 +181,7 @@ impl ThreadTracker {
     /// Ends an interval of code that goes on running. `ongoing` is as in [`Input::Cut`].
     /// Returns when the last span was cut.
     pub fn end_for_others(&mut self, ongoing: bool) -> u64 {
-        if self.uses_share {
+        if self.uses_share() {
             return self.end_share_for_others().0;
         }
         let mut time = self.session.brief_mark().after;

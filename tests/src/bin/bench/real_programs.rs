@@ -52,7 +52,7 @@ pub fn under_stat(lab: &Places) -> Result<()> {
         "slowdown",
         "bare metal's count",
         "brokered count",
-        "two bare runs differ",
+        "bare runs differ by",
     ];
     let mut rows = table(&header, 2);
     for (job, what) in JOBS {
@@ -63,17 +63,24 @@ pub fn under_stat(lab: &Places) -> Result<()> {
         };
         let plain = real_ns(&lab.plain, job, "")?;
         let measured = real_ns(&lab.plain, job, "vpapi stat --")?;
-        // The first run writes Python's caches.
-        let [_, bare, again] = [(); 3].map(|()| count(&lab.host, false));
-        let bare = bare?;
+        let [bare, brokered] =
+            [(&*lab.host, false), (&*lab.plain, true)].map(|(machine, is_brokered)| {
+                (0..RUNS)
+                    .map(|_| count(machine, is_brokered))
+                    .collect::<Result<Vec<_>>>()
+            });
+        let (bare, brokered) = (bare?, brokered?);
+        let [least, most] =
+            [f64::min, f64::max].map(|pick| bare.iter().copied().fold(f64::NAN, pick));
+        let bare = median(bare);
         rows.add_row([
             job.into(),
             what.into(),
             format!("{:.0}", plain / 1e6),
             format!("{:+.1}%", percent(measured, plain)),
             thousands(format!("{bare:.0}").parse()?),
-            format!("{:+.3}%", percent(count(&lab.plain, true)?, bare)),
-            format!("{:+.3}%", percent(again?, bare)),
+            format!("{:+.3}%", percent(median(brokered), bare)),
+            format!("{:.3}%", percent(most, least)),
         ]);
     }
     println!("\n{rows}");
