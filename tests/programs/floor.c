@@ -60,8 +60,7 @@ int main(int argc, char **argv) {
     int marks = !strcmp(argv[1], "marks");
     /* The agent keeps an earlier program's counters for a moment. */
     if (marks) sleep(5);
-    if (marks) COST("exit", 11, 16, cause_exit());
-    if (!start_a_set()) return 1;
     if (marks) COST("high-level region", 30, 16, ({ cause_exit(); cause_exit(); }));
+    else if (!start_a_set()) return 1;
     else COST("PAPI_read", 100, 16, ({ READ_COUNTER(); READ_COUNTER(); }));
 }

@@ -9,10 +9,9 @@ use vpapi_counters::schedstat::{self, Usage};
 
 use super::whole_guest;
 
-/// With timeslices shorter than this on average, following them costs over 2%.
-const MIN_TIMESLICE_NS: u64 = 1_000_000;
-/// The fewest timeslices that the average is taken over.
-const TIMESLICES: u64 = 16;
+/// So many timeslices in a row must not be shorter than this on average. Below a millisecond,
+/// following them costs over 2%, and the first limit finds the worst cases soon.
+const LIMITS: [(u64, u64); 2] = [(16, 40_000), (200, 1_000_000)];
 /// Checks begin at the shorter interval, and slow down as the command goes on.
 const INTERVALS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(100)];
 /// Other tasks may have run for this long, most of it `stat` itself, and this part of the command's time.
@@ -20,8 +19,8 @@ const OTHERS: (u64, u64) = (10_000_000, 100);
 
 pub struct SwitchBudget {
     began: Instant,
-    /// When the timeslices began that have not been judged yet, and the totals then.
-    window: (Instant, Usage),
+    /// For each limit: when the timeslices began that it has not judged yet, and the totals then.
+    windows: [(Instant, Usage); 2],
     pub next_check: Instant,
 }
 
@@ -51,7 +50,7 @@ impl SwitchBudget {
         let began = Instant::now();
         Some(Self {
             began,
-            window: (began, totals()?),
+            windows: [(began, totals()?); 2],
             next_check: began + INTERVALS[0],
         })
     }
@@ -60,15 +59,19 @@ impl SwitchBudget {
     pub fn is_exceeded(&mut self) -> bool {
         let now = Instant::now();
         self.next_check = now + ((now - self.began) / 2).clamp(INTERVALS[0], INTERVALS[1]);
-        let (since, before) = self.window;
-        let Some(after) = totals().filter(|own| own.timeslices >= before.timeslices + TIMESLICES)
-        else {
+        let Some(after) = totals() else {
             return false;
         };
-        self.window = (now, after);
-        // Switches lengthen a run by less where several CPUs share them.
-        let busy_ns = after.busy_ns.saturating_sub(before.busy_ns);
-        let whole_ns = (now - since).as_nanos().max(busy_ns.into());
-        whole_ns < u128::from((after.timeslices - before.timeslices) * MIN_TIMESLICE_NS)
+        (self.windows.iter_mut().zip(LIMITS)).any(|(window, (fewest, shortest_ns))| {
+            let (since, before) = *window;
+            let timeslices = after.timeslices.saturating_sub(before.timeslices);
+            if timeslices < fewest {
+                return false;
+            }
+            *window = (now, after);
+            // Switches lengthen a run by less where several CPUs share them.
+            let busy_ns = after.busy_ns.saturating_sub(before.busy_ns);
+            (now - since).as_nanos().max(busy_ns.into()) < u128::from(timeslices * shortest_ns)
+        })
     }
 }

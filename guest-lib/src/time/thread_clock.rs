@@ -16,6 +16,9 @@ use crate::{Gap, Reading, Source, local};
 const MIN_RESOLUTIONS: u64 = 50;
 /// With more steal than one part in this many, a thread that shares its vCPU gets a brokered clock.
 const STEAL_DIVISOR: u64 = 100;
+/// It must have been off its CPU for this long, and for a quarter of the time. Less can be the
+/// library's own waits for the broker.
+const MIN_AWAY_NS: u64 = 2_000_000;
 /// That clock is given up after this long without such steal, and not tried again sooner.
 const CALM_NS: u64 = 2_000_000_000;
 
@@ -161,7 +164,8 @@ impl ThreadClock {
         }
         self.sampled_at = new.wall_ns + new.sampling_ns;
         self.source = new.sample.map_or(Source::Kernel, |sample| sample.source);
-        let was_away = wall_ns.saturating_sub(cpu_ns + old.sampling_ns) > wall_ns / 10;
+        let away_ns = wall_ns.saturating_sub(cpu_ns + old.sampling_ns);
+        let was_away = away_ns > MIN_AWAY_NS.max(wall_ns / 4);
         let mut cpu_ns = new.cpu_ns;
         if was_away && interval.is_some_and(|own| own.steal_ns() > wall_ns / STEAL_DIVISOR) {
             self.start_brokered();

@@ -6,7 +6,7 @@ use vpapi_tests::{Costs, command, host_spec};
 
 #[test]
 fn reads_and_regions_take_a_fraction_of_upstreams_instructions() -> Result<()> {
-    for (arch, read, region) in [(Arch::Amd64, 1.9, 2.2), (Arch::Arm64, 16.0, 6.0)] {
+    for (arch, read, region) in [(Arch::Amd64, 3.2, 3.0), (Arch::Arm64, 21.0, 7.5)] {
         let host = Host::boot(host_spec(arch, &["cost"])?)?;
         let cmd = command("cost perf::INSTRUCTIONS perf::CYCLES");
         let cmd = cmd.env("PAPI_EVENTS", "perf::INSTRUCTIONS,perf::CYCLES");

@@ -33,7 +33,6 @@ pub fn of_the_agent(lab: &mut Places) -> Result<()> {
             "",
             "perf::TASK-CLOCK",
         ),
-        ("a session open", "", "PAPI_TOT_INS"),
         (
             "metering",
             "'PAPI_TOT_INS', 'PAPI_TOT_CYC'",
