@@ -45,10 +45,10 @@ fn real_ns(machine: &Machine, cmd: Cmd) -> Result<f64> {
 pub fn stat_on_barriers(guest: &Machine, options: &str, rounds: u32) -> Result<f64> {
     let time = |line: &str| real_ns(guest, command(line).brokered());
     let job = format!("switching barrier {rounds}");
-    Ok(percent(
-        time(&format!("vpapi stat {options} {job}"))?,
-        time(&job)?,
-    ))
+    // The host has one CPU, and a few milliseconds of its own work are a large part of this job.
+    let times = (0..3).map(|_| time(&format!("vpapi stat {options} {job}")));
+    let measured = median(times.collect::<Result<_>>()?);
+    Ok(percent(measured, time(&job)?))
 }
 
 /// One thread's set, in 50,000 rounds of a pipe ping-pong.
