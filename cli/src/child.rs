@@ -52,7 +52,7 @@ impl Signals {
     }
 
     /// Waits for one signal, and passes it on unless the terminal has sent it to `child` too.
-    fn relay(&mut self, child: i32, until: Option<Instant>) {
+    pub fn take(&mut self, child: Option<i32>, until: Option<Instant>) {
         let timeout = until.map(|until| {
             let left = until.saturating_duration_since(Instant::now());
             libc::timespec {
@@ -66,7 +66,11 @@ impl Signals {
             let mut info: libc::siginfo_t = mem::zeroed();
             let signal = libc::sigtimedwait(&raw const self.blocked, &raw mut info, timeout);
             let from_keyboard = info.si_code == libc::SI_KERNEL && signal != libc::SIGHUP;
-            if signal > 0 && signal != libc::SIGCHLD && !from_keyboard {
+            if let Some(child) = child
+                && signal > 0
+                && signal != libc::SIGCHLD
+                && !from_keyboard
+            {
                 libc::kill(child, signal);
             }
             self.ending = self.ending.or(ENDING.contains(&signal).then_some(signal));
@@ -211,7 +215,7 @@ impl Running {
                 Some(pid) if pid == self.pid => return Ok(true),
                 Some(orphan) => self.reap_orphan(orphan)?,
                 None if until.is_some_and(|until| until <= Instant::now()) => return Ok(false),
-                None => signals.relay(self.pid, until),
+                None => signals.take(Some(self.pid), until),
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Keeps the ranks of one job from writing to one file.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -22,15 +23,32 @@ fn identity(path: &Path) -> Option<(u64, i64, i64)> {
     (path.metadata().ok()).map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
+fn of_rank(asked: &Path, rank: u32) -> PathBuf {
+    let mut name = asked.file_stem().unwrap_or_default().to_owned();
+    name.push(format!(".rank{rank}"));
+    (asked.extension()).inspect(|extension| name.extend([".".as_ref(), *extension]));
+    asked.with_file_name(name)
+}
+
+/// Whether a rank would write a file of this name in place of `asked`.
+pub fn is_of_a_rank(asked: &Path, name: &OsStr) -> bool {
+    let text = name.to_string_lossy();
+    let rank =
+        (text.rsplit_once(".rank")).and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+    rank.is_some_and(|rank| of_rank(asked, rank).file_name() == Some(name))
+}
+
+/// Makes other ranks wait until the result is dropped. Some network file systems cannot.
+pub fn lock_folder_of(path: &Path) -> Option<File> {
+    let folder = File::open(std::path::absolute(path).ok()?.parent()?).ok()?;
+    let lock = rustix::fs::flock(&folder, rustix::fs::FlockOperation::LockExclusive);
+    lock.ok().and(Some(folder))
+}
+
 impl Destination {
     pub fn new(asked: &Path, job: &Job) -> Self {
         let rank = job.rank.filter(|_| job.ranks != Some(1));
-        let own = rank.map(|rank| {
-            let mut name = asked.file_stem().unwrap_or_default().to_owned();
-            name.push(format!(".rank{rank}"));
-            (asked.extension()).inspect(|extension| name.extend([".".as_ref(), *extension]));
-            asked.with_file_name(name)
-        });
+        let own = rank.map(|rank| of_rank(asked, rank));
         let text = asked.to_string_lossy();
         let mut numbers = text.split(|c: char| !c.is_ascii_digit());
         let is_named = rank == Some(0) || numbers.any(|number| number.parse().ok() == rank);
@@ -52,11 +70,7 @@ impl Destination {
     /// Has `create` make the file. A number in the path may match this rank's by chance, so the rank
     /// gives way if another process has written there in the meantime.
     pub fn create<T>(&mut self, create: impl FnOnce(&Path) -> T) -> T {
-        let folder = self.fallback.as_ref().and_then(|_| {
-            let folder = File::open(std::path::absolute(&self.path).ok()?.parent()?).ok()?;
-            let lock = rustix::fs::flock(&folder, rustix::fs::FlockOperation::LockExclusive);
-            lock.ok().and(Some(folder))
-        });
+        let folder = (self.fallback.as_ref()).and_then(|_| lock_folder_of(&self.path));
         if let Some(own) = self.fallback.take_if(|_| identity(&self.path) != self.seen) {
             self.path = own;
         }

@@ -1,6 +1,9 @@
 //! `vpapi`. Each subcommand is a module with an `Arguments` and a `run`.
 
+mod advice;
 mod agent;
+mod attached;
+mod causes;
 mod child;
 mod compare;
 mod destination;
@@ -13,10 +16,13 @@ mod fixture;
 mod human;
 mod import;
 mod json;
+mod metrics;
 mod output;
+mod page;
 mod profile;
 mod record;
 mod recover;
+mod show;
 mod stat;
 mod statistics;
 mod table;
@@ -47,6 +53,8 @@ enum Command {
     Exec(exec::Arguments),
     /// Explain the difference in time between runs
     Compare(compare::Arguments),
+    /// Show one run record, with its findings
+    Show(show::Arguments),
     /// Make the reports of regions that a killed job has left unwritten
     Recover(recover::Arguments),
     /// Watch this host's VMs, down to their vCPUs
@@ -68,6 +76,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => profile::report::run(&arguments),
         Command::Exec(arguments) => exec::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),
+        Command::Show(arguments) => show::run(&arguments),
         Command::Recover(arguments) => recover::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),

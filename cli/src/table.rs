@@ -19,6 +19,12 @@ impl Table {
         }
     }
 
+    pub fn of(alignments: &'static str, rows: &[Vec<String>]) -> Self {
+        let mut table = Self::new(alignments);
+        rows.iter().for_each(|cells| table.row(cells));
+        table
+    }
+
     pub fn row(&mut self, cells: &[impl AsRef<str>]) {
         self.rows.push(
             cells

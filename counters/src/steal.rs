@@ -15,6 +15,8 @@ pub struct CpuLine {
     pub busy_ns: u64,
     /// The part of that in user mode.
     pub user_ns: u64,
+    /// Idle time in which a task waited for IO.
+    pub iowait_ns: u64,
     /// Time that the host gave to others.
     pub steal_ns: u64,
 }
@@ -30,7 +32,7 @@ impl CpuLine {
         for tick in &mut ticks {
             *tick = fields.next()?.ok()?.saturating_mul(TICK_NS);
         }
-        let [user, nice, system, _idle, _iowait, irq, softirq, steal_ns] = ticks;
+        let [user, nice, system, _idle, iowait_ns, irq, softirq, steal_ns] = ticks;
         Some(Self {
             cpu: if cpu.is_empty() {
                 None
@@ -41,6 +43,7 @@ impl CpuLine {
                 .into_iter()
                 .fold(0, u64::saturating_add),
             user_ns: user.saturating_add(nice),
+            iowait_ns,
             steal_ns,
         })
     }
@@ -74,6 +77,7 @@ mod tests {
                 cpu: None,
                 busy_ns: 190_000_000,
                 user_ns: 30_000_000,
+                iowait_ns: 5_000_000_000,
                 steal_ns: 80_000_000
             }
         );
@@ -83,6 +87,7 @@ mod tests {
                 cpu: Some(299),
                 busy_ns: 100_000_000,
                 user_ns: 100_000_000,
+                iowait_ns: 0,
                 steal_ns: 2_990_000_000
             }
         );

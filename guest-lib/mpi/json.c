@@ -34,6 +34,17 @@ static void write_figure(FILE *out, const struct figure *figure) {
     fputc('}', out);
 }
 
+static void write_sizes(FILE *out, const struct tally *tally) {
+    const char *comma = "";
+    fputs(", \"sizes\": [", out);
+    for (int i = 1; i < SIZES; i++) {
+        if (!tally->sizes[i]) continue;
+        fprintf(out, "%s{\"from_bytes\": %lld, \"calls\": %lld}", comma, 1LL << (i - 1), tally->sizes[i]);
+        comma = ", ";
+    }
+    fputc(']', out);
+}
+
 static void write_job(FILE *out, const struct job *job, const long long *delays_ns) {
     const char *comma = "";
     fputs("{\"format\": \"vpapi-mpi\", \"version\": 1,\n\"functions\": {", out);
@@ -41,11 +52,20 @@ static void write_job(FILE *out, const struct job *job, const long long *delays_
         const struct tally *tally = &job->tallies[i];
         if (tally->calls == 0) continue;
         fprintf(out, "%s\n  \"%s\": {\"calls\": %lld, \"ns\": %lld, \"bytes\": ", comma, call_names[i], tally->calls, tally->ns);
-        if (tally->unsized) fputs("null}", out);
-        else fprintf(out, "%lld}", tally->bytes);
+        if (tally->unsized) fputs("null", out);
+        else fprintf(out, "%lld", tally->bytes);
+        write_sizes(out, tally);
+        fputc('}', out);
         comma = ",";
     }
-    fputs("},\n\"ranks\": [", out);
+    fputs("},\n\"sites\": [", out);
+    for (int i = 0; i < job->site_count; i++) {
+        const struct site *site = &job->sites[i];
+        fprintf(out, "%s\n  {\"function\": \"%s\", \"file\": ", i ? "," : "", call_names[site->call]);
+        write_string(out, site->file);
+        fprintf(out, ", \"address\": %lld, \"calls\": %lld, \"ns\": %lld}", site->address, site->calls, site->ns);
+    }
+    fputs("],\n\"ranks\": [", out);
     for (int i = 0; i < job->size; i++) {
         const struct rank *rank = &job->ranks[i];
         fprintf(out, "%s\n  {\"rank\": %d, \"wall_ns\": %lld, \"mpi_ns\": %lld, \"host\": ", i ? "," : "", i, rank->wall_ns, rank->mpi_ns);

@@ -29,19 +29,27 @@ long long enter(void) { return depth++ == 0 ? PAPI_get_real_nsec() : -1; }
 
 static void add(long long *total, long long more) { __atomic_fetch_add(total, more, __ATOMIC_RELAXED); }
 
-void leave(enum call call, long long entered, long long bytes) {
+static void add_message(struct tally *tally, long long bytes) {
+    int bits = 64 - __builtin_clzll(bytes);
+    add(&tally->bytes, bytes);
+    add(&tally->sizes[bits < SIZES ? bits : SIZES - 1], 1);
+}
+
+void leave(enum call call, long long entered, long long bytes, void *caller) {
     depth--;
     if (entered < 0) return;
     long long ns = PAPI_get_real_nsec() - entered;
     add(&tallies[call].calls, 1);
     add(&tallies[call].ns, ns);
     if (bytes == UNKNOWN_BYTES) add(&tallies[call].unsized, 1);
-    else if (bytes > 0) add(&tallies[call].bytes, bytes);
+    else if (bytes > 0) add_message(&tallies[call], bytes);
+    sites_add(caller, call, ns);
     if (is_first_thread) self.mpi_ns += ns;
 }
 
-static void report(const struct job *job, long long *delays_ns) {
+static void report(struct job *job, long long *delays_ns) {
     const char *path = getenv("VPAPI_MPI_OUTPUT");
+    sites_merge(job);
     find_delays(job, delays_ns);
     write_text(stderr, job, delays_ns);
     if (path && *path) write_json(path, job, delays_ns);
@@ -57,6 +65,7 @@ void profile_finish(void) {
     self.mpi_ns += now_ns - arrived_ns;
     self.wall_ns = now_ns - started_ns;
     figures_stop(&self);
+    sites_finish(&self);
 
     struct job job = {.size = size_of(MPI_COMM_WORLD)};
     bool is_root = rank_in(MPI_COMM_WORLD) == 0;

@@ -14,11 +14,23 @@ enum call {
 };
 
 enum { UNKNOWN_BYTES = -1, MAX_EVENTS = 8, NAME_BYTES = 128, CAUSE_BYTES = 256 };
+/* Size class N has the messages of less than 2^N bytes that no lower class has. The last has the rest. */
+enum { SIZES = 41 };
+/* How many of its costliest call sites a rank reports. */
+enum { RANK_SITES = 16 };
 
 /* Only `long long`, so that ranks can be summed as arrays. */
 struct tally {
     long long calls, ns, bytes;
     long long unsized; /* Calls whose bytes are not in `bytes`. */
+    long long sizes[SIZES];
+};
+
+/* A place in the program that calls MPI. */
+struct site {
+    char file[NAME_BYTES / 2];
+    long long address; /* In `file`, as addr2line takes it. */
+    long long call, calls, ns;
 };
 
 /* A reading, unless there is a cause why not. */
@@ -35,12 +47,15 @@ struct rank {
     long long wall_ns, mpi_ns;
     int figure_count;
     struct figure figures[FIRST_EVENT + MAX_EVENTS];
+    struct site sites[RANK_SITES];
 };
 
 struct job {
     int size;
     struct rank *ranks;
     struct tally tallies[CALLS];
+    int site_count;
+    struct site sites[RANK_SITES];
 };
 
 /* profile.c. A wrapper brackets its call with `enter` and `leave`. */
@@ -48,7 +63,13 @@ void profile_start(void);
 void profile_finish(void);
 /* The time, or a negative number for a call that MPI makes within another. */
 long long enter(void);
-void leave(enum call call, long long entered, long long bytes);
+void leave(enum call call, long long entered, long long bytes, void *caller);
+
+/* sites.c */
+void sites_add(void *caller, enum call call, long long ns);
+void sites_finish(struct rank *rank);
+/* Sums the ranks' sites into the job's. */
+void sites_merge(struct job *job);
 
 /* figures.c */
 void figures_start(struct rank *rank);

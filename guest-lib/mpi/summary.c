@@ -13,6 +13,7 @@ const char *const call_names[CALLS] = {
 static const double NOTABLE = 0.1;
 /* A larger job's table has these first ranks, and as many that were waited for. */
 enum { ROWS = 32 };
+enum { SITE_ROWS = 5 };
 
 static long long outside_ns(const struct rank *rank) { return rank->wall_ns - rank->mpi_ns; }
 
@@ -41,13 +42,26 @@ static void write_calls(FILE *out, const struct job *job) {
     const struct tally *order[CALLS];
     for (int i = 0; i < CALLS; i++) order[i] = &job->tallies[i];
     qsort(order, CALLS, sizeof *order, by_time);
-    fprintf(out, "  %-26s %12s %12s %16s\n", "function", "calls", "seconds", "bytes sent");
+    fprintf(out, "  %-26s %12s %12s %16s  %s\n", "function", "calls", "seconds", "bytes sent", "commonest size");
     for (int i = 0; i < CALLS; i++) {
         const struct tally *tally = order[i];
         if (tally->calls == 0) continue;
         fprintf(out, "  %-26s %12lld %12.3f ", call_names[tally - job->tallies], tally->calls, tally->ns / 1e9);
-        if (tally->unsized) fprintf(out, "%16s\n", "unknown");
-        else fprintf(out, "%16lld\n", tally->bytes);
+        if (tally->unsized) fprintf(out, "%16s", "unknown");
+        else fprintf(out, "%16lld", tally->bytes);
+        int size = 0;
+        for (int j = 1; j < SIZES; j++) size = tally->sizes[j] > tally->sizes[size] ? j : size;
+        if (size) fprintf(out, "  %lld to %lld", 1LL << (size - 1), (1LL << size) - 1);
+        fputc('\n', out);
+    }
+}
+
+static void write_sites(FILE *out, const struct job *job) {
+    fprintf(out, "  %-26s %12s %12s  %s\n", "costliest call sites", "calls", "seconds", "for addr2line");
+    for (int i = 0; i < job->site_count && i < SITE_ROWS; i++) {
+        const struct site *site = &job->sites[i];
+        fprintf(out, "  %-26s %12lld %12.3f  ", call_names[site->call], site->calls, site->ns / 1e9);
+        write_plain(out, 0, site->file), fprintf(out, " %#llx\n", site->address);
     }
 }
 
@@ -105,6 +119,8 @@ static void write_delays(FILE *out, const struct job *job, const long long *dela
 void write_text(FILE *out, const struct job *job, const long long *delays_ns) {
     fprintf(out, "\nvpapi-mpi: %d ranks, %.3f s from MPI_Init to MPI_Finalize\n\n", job->size, job->ranks->wall_ns / 1e9);
     write_calls(out, job);
+    fputc('\n', out);
+    write_sites(out, job);
     fputc('\n', out);
     write_ranks(out, job, delays_ns);
     write_causes(out, job);

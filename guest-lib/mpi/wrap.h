@@ -4,6 +4,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+#define CALLER __builtin_return_address(0)
+
 #define TYPED(type, name) type name
 #define BY_REFERENCE(type, name) void *name
 #define NAMED(type, name) name

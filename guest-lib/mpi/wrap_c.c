@@ -12,7 +12,7 @@
     EXPORT int MPI_##Name(EACH(TYPED, __VA_ARGS__)) {                                              \
         long long entered = enter();                                                               \
         int error = PMPI_##Name(EACH(NAMED, __VA_ARGS__));                                         \
-        leave(CALL_##Name, entered, error == MPI_SUCCESS ? (bytes) : 0);                           \
+        leave(CALL_##Name, entered, error == MPI_SUCCESS ? (bytes) : 0, CALLER);                   \
         return error;                                                                              \
     }
 #include "calls.def"

@@ -34,7 +34,7 @@ static void *hidden(void *_Atomic *known, const char *symbol, const void *caller
 
 #define HIDDEN(symbol, ...)                                                                        \
     static void *_Atomic known;                                                                    \
-    void (*call)(__VA_ARGS__) = hidden(&known, #symbol, __builtin_return_address(0))
+    void (*call)(__VA_ARGS__) = hidden(&known, #symbol, CALLER)
 
 /* mpi_f08 lets the caller leave out the error. */
 #define WRAP(symbol, Name, bytes, ...)                                                             \
@@ -43,7 +43,7 @@ static void *hidden(void *_Atomic *known, const char *symbol, const void *caller
         int error = MPI_SUCCESS;                                                                   \
         long long entered = enter();                                                               \
         call(EACH(NAMED, __VA_ARGS__), &error);                                                    \
-        leave(CALL_##Name, entered, error == MPI_SUCCESS ? (bytes) : 0);                           \
+        leave(CALL_##Name, entered, error == MPI_SUCCESS ? (bytes) : 0, CALLER);                   \
         if (wanted) *wanted = error;                                                               \
     }
 #define CALL(Name, name, bytes, ...)                                                               \

@@ -1,7 +1,7 @@
 //! What libpapi and the command `vpapi` share with this crate. It is no part of the interface.
 
 pub use crate::regions::folder::{FOLDER as REPORT_FOLDER, journals, recover};
-pub use crate::regions::journal::{FOLDER as JOURNAL_FOLDER, Journal};
+pub use crate::regions::journal::{Entry, FOLDER as JOURNAL_FOLDER, Journal};
 pub use crate::regions::region::{Definition, Description, Region};
 pub use crate::regions::report::INCOMPLETE;
 pub use crate::regions::settings::JOURNAL_ONLY_VARIABLE;

@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::causes::{self, Part};
-use super::input::{self, Input, counts_kernel, with_common_names};
+use super::input::{self, Input};
 use super::warnings;
-use crate::record::{Values, names};
+use crate::advice::Advice;
+use crate::causes::{self, Part};
+use crate::record::counts::{counts_kernel, with_common_names};
+use crate::record::{Run, Values, names};
 use crate::statistics::{Change, Sample};
 
 /// A smaller change counts as noise: machines drift this much between two batches of runs, however
 /// steady each batch is.
 const MIN_CHANGE_PERCENT: f64 = 1.0;
+/// Where a side has only one run, a smaller change gets no findings.
+const UNTESTED_PERCENT: f64 = 10.0;
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -22,6 +26,11 @@ pub struct Comparison {
     pub warnings: Vec<String>,
     pub whole: Scope,
     pub regions: BTreeMap<String, Scope>,
+    #[serde(flatten)]
+    pub advice: Advice,
+    /// Each side's run of median length, for the charts.
+    #[serde(skip)]
+    pub typical: [Run; 2],
 }
 
 /// The whole run, or one region.
@@ -65,14 +74,28 @@ impl Comparison {
             });
             Some((name.clone(), Scope::of(sides)?))
         };
+        let whole =
+            Scope::of(records.map(|record| record.runs.iter().map(|run| &run.values).collect()))?;
+        let is_slower = match whole.verdict {
+            Verdict::Untested => whole.wall_ns.percent() >= Some(UNTESTED_PERCENT),
+            verdict => verdict == Verdict::Slower,
+        };
+        let advice = is_slower.then(|| {
+            Advice::against(
+                records[0],
+                records[1],
+                &whole.causes,
+                whole.wall_ns.difference,
+            )
+        });
         Some(Self {
+            advice: advice.unwrap_or_default(),
+            typical: records.map(|record| record.typical_run().cloned().unwrap_or_default()),
             baseline: baseline.name.clone(),
             other: other.name.clone(),
             runs: records.map(|record| record.runs.len()),
             warnings: warnings::about(baseline, other),
-            whole: Scope::of(
-                records.map(|record| record.runs.iter().map(|run| &run.values).collect()),
-            )?,
+            whole,
             regions: input::regions(&baseline.record)
                 .into_iter()
                 .filter_map(region)

@@ -1,35 +1,29 @@
 //! Comparisons as one page, with no script and nothing to fetch.
 
-use vpapi_snapshot::printable;
-
-use super::causes::Part;
 use super::comparison::{Comparison, Scope};
 use super::words;
+use crate::causes::Part;
 use crate::human::duration;
-
-const HEAD: &str = r#"<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="generator" content="vpapi-comparison 1">
-<title>Where the time went</title>
-"#;
+use crate::page::{self, chart, escape, row};
 
 pub fn page(comparisons: &[Comparison]) -> String {
     let articles: String = comparisons.iter().map(article).collect();
-    format!(
-        "{HEAD}<style>\n{}</style>\n<h1>Where the time went</h1>\n{articles}</html>\n",
-        include_str!("page.css")
-    )
+    page::document("vpapi-comparison", &articles)
 }
 
-fn escape(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+/// The typical run of each side.
+fn over_time(comparison: &Comparison) -> String {
+    let [before, now] = &comparison.typical;
+    let timelines = page::timelines(&[
+        ("baseline", &comparison.baseline, &before.timeline),
+        ("other", &comparison.other, &now.timeline),
+    ]);
+    let sides = [(&comparison.baseline, before), (&comparison.other, now)];
+    let details = sides.map(|(name, run)| {
+        page::threads(&format!("Threads of {name}"), run)
+            + &page::mpi(&format!("MPI in {name}"), run)
+    });
+    page::section("Over time", &timelines) + &details.concat()
 }
 
 fn article(comparison: &Comparison) -> String {
@@ -47,6 +41,7 @@ fn article(comparison: &Comparison) -> String {
     for warning in &comparison.warnings {
         html += &format!("<p class=\"warning\">Warning: {}</p>\n", escape(warning));
     }
+    html += &page::advice(&comparison.advice, words::EXTRA);
     for (region, scope) in comparison.scopes() {
         let title = region.map_or("Whole run".into(), |name| {
             format!("Region <code>{}</code>", escape(name))
@@ -75,24 +70,11 @@ fn article(comparison: &Comparison) -> String {
         html += &format!(
             "<details><summary>All figures</summary>\n<table>\n{heads}{rows}</table></details>\n</section>\n"
         );
+        if region.is_none() {
+            html += &over_time(comparison);
+        }
     }
     html + "</article>\n"
-}
-
-fn row(tag: &str, cells: &[impl AsRef<str>], chart: &str) -> String {
-    let cells: String = cells
-        .iter()
-        .map(|cell| format!("<{tag}>{}</{tag}>", escape(cell.as_ref())))
-        .collect();
-    format!("<tr>{cells}{chart}</tr>\n")
-}
-
-/// A bar and other marks, on a scale of percent.
-fn chart(class: &str, from: f64, to: f64, marks: &str) -> String {
-    let (x, width) = (from.min(to), (to - from).abs());
-    format!(
-        r#"<td class="chart"><svg aria-hidden="true"><rect class="{class}" x="{x:.2}%" width="{width:.2}%" y="3" height="14" rx="2"/>{marks}</svg></td>"#
-    )
 }
 
 fn times(comparison: &Comparison, scope: &Scope) -> String {
@@ -114,10 +96,8 @@ fn times(comparison: &Comparison, scope: &Scope) -> String {
 
 /// Bars from a common zero, with their intervals as whiskers.
 fn causes(scope: &Scope) -> String {
-    let ends = scope
-        .causes
-        .iter()
-        .filter_map(|part| part.ns)
+    let ends = words::shown_causes(scope)
+        .filter_map(|(part, _)| part.ns)
         .flat_map(|ns| {
             let margin = ns.margin.unwrap_or(0.0);
             [ns.difference - margin, ns.difference + margin]
@@ -131,7 +111,7 @@ fn causes(scope: &Scope) -> String {
             x(to)
         )
     };
-    let bar = |part: &Part| {
+    let bar = |(part, is_part): (&Part, bool)| {
         let end = part.ns.map_or(0.0, |ns| ns.difference);
         let whisker = part
             .ns
@@ -139,15 +119,21 @@ fn causes(scope: &Scope) -> String {
             .map(|margin| line(end - margin, end + margin, [10, 10]));
         let class = if end < 0.0 { "less" } else { "more" };
         let marks = line(0.0, 0.0, [0, 20]) + &whisker.unwrap_or_default();
-        row(
-            "td",
-            &words::cause_cells(part, scope),
-            &chart(class, x(0.0), x(end), &marks),
+        let cells = words::cause_cells(part, scope);
+        let html = row("td", &cells, &chart(class, x(0.0), x(end), &marks));
+        html.replacen(
+            "<tr>",
+            if is_part {
+                "<tr class=\"part\">"
+            } else {
+                "<tr>"
+            },
+            1,
         )
     };
-    let rows: String = scope.causes.iter().map(bar).collect();
+    let rows: String = words::shown_causes(scope).map(bar).collect();
     format!(
-        "<table>\n{}{rows}</table>\n",
+        "<table class=\"causes\">\n{}{rows}</table>\n",
         row("th", &words::CAUSE_HEADS, "<th></th>")
     )
 }

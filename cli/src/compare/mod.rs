@@ -1,6 +1,5 @@
 //! `vpapi compare`: explains the difference in time between runs.
 
-mod causes;
 mod comparison;
 mod html;
 mod input;
@@ -26,7 +25,7 @@ const TOO_SLOW: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A run record, a papi_hl_output folder, or the output of perf stat -x or -j
+    /// A run record, an MPI summary, a papi_hl_output folder, or the output of perf stat -x or -j
     baseline: PathBuf,
     /// What to compare with it, in any of those forms
     #[arg(required = true)]

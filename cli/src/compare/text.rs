@@ -33,10 +33,11 @@ pub fn terminal(comparison: &Comparison) -> String {
             text += &table(
                 "<>>>",
                 words::CAUSE_HEADS,
-                scope
-                    .causes
-                    .iter()
-                    .map(|part| words::cause_cells(part, scope)),
+                words::shown_causes(scope).map(|(part, is_part)| {
+                    let mut cells = words::cause_cells(part, scope);
+                    cells[0].insert_str(0, if is_part { "  " } else { "" });
+                    cells
+                }),
             );
         }
     }
@@ -45,7 +46,7 @@ pub fn terminal(comparison: &Comparison) -> String {
     {
         text += &format!("\n{advice}\n");
     }
-    text
+    text + &comparison.advice.text(words::EXTRA)
 }
 
 /// Every other figure of the whole run.
@@ -90,6 +91,8 @@ pub fn csv(comparisons: &[Comparison]) -> Result<String> {
                 .causes
                 .iter()
                 .map(|part| ("cause", part.cause.label(), part.ns));
+            let parts = scope.causes.iter().flat_map(|cause| &cause.parts);
+            let parts = parts.map(|part| ("part", part.cause.label(), part.ns));
             let figures = scope
                 .figures
                 .iter()
@@ -97,6 +100,7 @@ pub fn csv(comparisons: &[Comparison]) -> Result<String> {
             for (kind, name, change) in [("figure", names::WALL, Some(scope.wall_ns))]
                 .into_iter()
                 .chain(causes)
+                .chain(parts)
                 .chain(figures)
             {
                 let labels = [

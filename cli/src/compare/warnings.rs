@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value as Json;
 use vpapi::internal::INCOMPLETE;
 
-use super::input::{Input, common_name, counts_kernel, regions};
+use super::input::{Input, regions};
+use crate::record::counts::{common_name, counts_kernel};
 use crate::record::{Record, Value, Values, names::STEAL};
 
 /// The fields of a machine's description that change a run's time by themselves.
@@ -89,7 +90,10 @@ pub fn about(baseline: &Input, other: &Input) -> Vec<String> {
 
 /// Sums over more processes, and one rank of a larger job, are not the same work.
 fn sizes(a: &Record, b: &Record) -> impl Iterator<Item = String> {
-    let ranks = [a, b].map(|record| record.job.as_ref().and_then(|job| job.ranks));
+    let ranks = [a, b].map(|record| {
+        let profiled = u32::try_from(record.runs[0].ranks.len()).ok();
+        (record.job.as_ref().and_then(|job| job.ranks)).or(profiled.filter(|&count| count > 1))
+    });
     let processes = [a, b].map(|record| {
         let counts = record.runs.iter().map(|run| run.processes);
         counts.filter(|&count| count > 0).collect::<BTreeSet<_>>()
@@ -128,8 +132,14 @@ fn of_one(Input { name, record }: &Input) -> impl Iterator<Item = String> {
             .flat_map(|run| run.regions.values())
             .any(is_cut))
         .then(|| format!("in {name}, {INCOMPLETE}")),
-        (missing.filter(|&ranks| ranks > 0))
-            .map(|ranks| format!("{name} has no regions from {ranks} of its ranks")),
+        (missing.filter(|&ranks| ranks > 0)).map(|ranks| {
+            let what = if record.job.is_some() {
+                "figures"
+            } else {
+                "regions"
+            };
+            format!("{name} has no {what} from {ranks} of its ranks")
+        }),
         (record.runs.len() == 1).then(|| {
             format!("{name} holds one run, so noise is unknown; repeat it, as with vpapi stat -r 5")
         }),

@@ -1,11 +1,12 @@
 //! The cells and sentences that the terminal and the HTML share.
 
-use super::causes::{Cause, Part};
 use super::comparison::{Figure, Scope, Verdict};
-use super::input::{CYCLES, INSTRUCTIONS};
+use crate::causes::{Cause, Part};
 use crate::human::{duration, figure};
+use crate::record::counts::{CYCLES, INSTRUCTIONS};
 use crate::statistics::Change;
 
+pub const EXTRA: &str = "the extra time";
 pub const CAUSE_HEADS: [&str; 4] = ["cause", "extra time", "95% interval", "share"];
 pub const FIGURE_HEADS: [&str; 6] = [
     "figure",
@@ -37,6 +38,17 @@ pub fn headline(scope: &Scope) -> String {
 /// Whether to show the causes. They are hidden if the difference is within the noise.
 pub fn has_causes(scope: &Scope) -> bool {
     scope.verdict != Verdict::NoSignificantDifference && scope.wall_ns.difference != 0.0
+}
+
+/// Each cause, and then its parts if one of them is known. A part comes with `true`.
+pub fn shown_causes(scope: &Scope) -> impl Iterator<Item = (&Part, bool)> {
+    scope.causes.iter().flat_map(|cause| {
+        let has_parts = cause.parts.iter().any(|part| part.ns.is_some());
+        let parts = cause.parts.iter().filter(move |_| has_parts);
+        [(cause, false)]
+            .into_iter()
+            .chain(parts.map(|part| (part, true)))
+    })
 }
 
 pub fn cause_cells(part: &Part, scope: &Scope) -> [String; 4] {
@@ -93,13 +105,13 @@ pub fn advice(scope: &Scope) -> Option<String> {
         .all(|name| scope.figures.contains_key(*name));
     let needs = |part: &Part| match part.cause {
         _ if part.ns.is_some() => None,
-        Cause::Measuring => None,
         Cause::Steal => Some("a steal clock"),
         Cause::HostOverhead => Some("a broker"),
         Cause::MoreInstructions | Cause::SlowerInstructions => {
             (!has_counts).then_some("counts of instructions and cycles")
         }
         Cause::Waiting | Cause::Unexplained => Some("CPU time, such as the event perf::TASK-CLOCK"),
+        _ => None,
     };
     let mut needs: Vec<_> = scope.causes.iter().filter_map(needs).collect();
     needs.dedup();

@@ -8,10 +8,11 @@ use vpapi_counters::catalog::{self, Domain};
 use vpapi_counters::machine::{Machine, StealAccounting};
 use vpapi_counters::{perf, steal};
 
-use crate::record::hypervisor;
+use crate::record::{Description, hypervisor};
 
 /// What the kernel's files say.
 pub struct Facts {
+    pub machine: Description,
     pub hypervisor: Option<String>,
     pub is_arm: bool,
     pub has_pmu: bool,
@@ -49,6 +50,7 @@ impl Facts {
         let mut virtio: Vec<_> = devices.filter_map(device).collect();
         virtio.sort_unstable();
         Self {
+            machine: Description::read(root),
             hypervisor: hypervisor(&machine),
             is_arm: machine.cpuinfo("CPU implementer").is_some(),
             has_pmu: machine.has_pmu(),

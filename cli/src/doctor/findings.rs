@@ -8,24 +8,8 @@ use virtio_bindings::virtio_ids::{
 use vpapi_counters::machine::StealAccounting;
 
 use super::facts::{Attempts, Facts};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Ok,
-    Lacking,
-    Unknown,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Lacking => "lacking",
-            Self::Unknown => "unknown",
-        }
-    }
-}
+use super::settings;
+use super::verdict::{State, Verdict, lacking, ok, unknown};
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -33,20 +17,6 @@ pub struct Finding {
     pub state: State,
     pub detail: String,
     pub fixes: Vec<&'static str>,
-}
-
-type Verdict = (State, String, Vec<&'static str>);
-
-fn ok(detail: impl Into<String>) -> Verdict {
-    (State::Ok, detail.into(), Vec::new())
-}
-
-fn lacking(detail: impl Into<String>, fixes: &[&'static str]) -> Verdict {
-    (State::Lacking, detail.into(), fixes.into())
-}
-
-fn unknown(detail: &str) -> Verdict {
-    (State::Unknown, detail.into(), Vec::new())
 }
 
 pub fn judge(facts: &Facts, attempts: &Attempts) -> Vec<Finding> {
@@ -77,6 +47,7 @@ pub fn judge(facts: &Facts, attempts: &Attempts) -> Vec<Finding> {
         Ok(source) => ok(format!("counted by the {source}")),
         Err(cause) => lacking(cause, &["mend perf, and either the PMU or the broker; times, steal and IO work without them"]),
     }));
+    verdicts.extend(settings::judge(&facts.machine));
     let finding = |(check, (state, detail, fixes))| Finding {
         check,
         state,

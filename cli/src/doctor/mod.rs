@@ -4,6 +4,8 @@
 
 mod facts;
 mod findings;
+mod settings;
+mod verdict;
 
 use std::io::{self, Write};
 use std::path::Path;

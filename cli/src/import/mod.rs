@@ -1,11 +1,13 @@
-//! Reading measurements: our run records, PAPI's high-level reports and `perf stat`'s output.
+//! Reading measurements: our run records and MPI summaries, PAPI's high-level reports and `perf stat`'s output.
 
 mod decode;
 pub mod high_level;
+pub mod mpi;
 mod perf;
 mod perf_csv;
 mod perf_event;
 mod perf_line;
+pub mod rank_files;
 
 use std::path::Path;
 
@@ -23,7 +25,8 @@ pub fn read(path: &Path) -> Result<Record> {
     if path.is_dir() {
         return high_level::runs(path).map(Record::of);
     }
-    parse(path).with_context(|| format!("cannot read {}", path.display()))
+    let record = parse(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(rank_files::with_other_ranks(path, record))
 }
 
 fn parse(path: &Path) -> Result<Record> {
@@ -50,14 +53,22 @@ fn parse(path: &Path) -> Result<Record> {
         let head: Head = input.json()?;
         match (head.format.as_deref(), head.version) {
             (Some(FORMAT), Some(version)) if version == VERSION => input.json()?,
-            (Some(FORMAT), version) => {
+            (Some(mpi::FORMAT), Some(version)) if version == VERSION => {
+                Record::of(vec![input.json::<mpi::Summary>()?.into_run()])
+            }
+            (Some(format @ (FORMAT | mpi::FORMAT)), version) => {
                 bail!(
-                    "it is a run record of version {}, and this vpapi reads version {VERSION}",
+                    "it is {} of version {}, and this vpapi reads version {VERSION}",
+                    if format == FORMAT {
+                        "a run record"
+                    } else {
+                        "an MPI summary"
+                    },
                     version.unwrap_or_default()
                 )
             }
             _ => bail!(
-                "it is JSON, but not a run record, a report of PAPI's or the output of perf stat"
+                "it is JSON, but not a run record, an MPI summary, a report of PAPI's or the output of perf stat"
             ),
         }
     };

@@ -14,6 +14,7 @@ use vpapi_counters::job::Job;
 
 use super::stacks::Profile;
 use super::{DEFAULT_FILE, text};
+use crate::attached::Attached;
 use crate::child::{CannotRun, Signals, Suspended};
 use crate::destination::Destination;
 use crate::exec_watcher::ExecWatcher;
@@ -49,54 +50,98 @@ pub struct Arguments {
     /// Where to write; an earlier file gets the ending .old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
+    /// Sample this running process: until it ends, the command does, or Ctrl-C
+    #[arg(short, long, value_parser = value_parser!(i32).range(1..))]
+    pid: Option<i32>,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let program = &arguments.command[0];
     let mut destination = Destination::new(&arguments.output, &Job::from_env());
     replaceable(destination.path())?;
     let mut signals = Signals::block();
-    let mut command = Command::new(program);
-    command.args(&arguments.command[1..]);
-    let suspended = Suspended::spawn(command, &signals).context("cannot start a process")?;
-
-    let unwritable = |path: &Path| format!("cannot write {}", path.display());
-    let (backup, sampler) = destination.create(|path| {
-        let path = replaceable(path)?;
-        let backup = Backup::set_aside(path.clone()).with_context(|| unwritable(&path))?;
-        anyhow::Ok((backup, open(arguments, &path, suspended.pid)?))
-    })?;
-    let output = &backup.path.clone();
-    let unwritable = || unwritable(output);
-    let watcher = ExecWatcher::start(suspended.pid).ok();
-    sampler.start()?;
-    let mut child = match suspended.release() {
-        Ok(child) => child,
-        Err(error) => return Ok(CannotRun::new(program, error).report()),
+    let recorded = match arguments.pid {
+        Some(pid) => sample_process(arguments, pid, &mut destination, &mut signals),
+        None => sample_command(arguments, &mut destination, &mut signals),
     };
-    backup.replace();
-    child.wait(&mut signals, None)?;
-    let stopped = sampler.stop();
-    let (status, _) = child.reap()?;
-    stopped.with_context(unwritable)?;
-    drop(sampler);
-
+    let (status, missing) = match recorded {
+        Ok(outcome) => outcome,
+        Err(error) => return Ok(error.downcast::<CannotRun>()?.report()),
+    };
+    let output = &replaceable(destination.path())?;
     let profile = Profile::read(output, Path::new("/"))?;
     let appended = File::options().append(true).open(output);
     appended
         .and_then(|mut file| file.write_all(&profile.appendix))
-        .with_context(unwritable)?;
+        .with_context(|| unwritable(output))?;
     say(format_args!("vpapi: {}", text::heading(&profile)));
-    if let Some(cause) = watcher.and_then(ExecWatcher::finish) {
+    if let Some(cause) = missing {
         say(format_args!("vpapi: samples are missing: {cause}\n"));
     }
     Ok(status.into())
 }
 
-fn open(arguments: &Arguments, output: &Path, process: i32) -> Result<Sampler> {
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// The exit status, and why samples are missing if some are.
+type Outcome = (u8, Option<String>);
+
+fn sample_command(
+    arguments: &Arguments,
+    to: &mut Destination,
+    signals: &mut Signals,
+) -> Result<Outcome> {
+    let program = &arguments.command[0];
+    let mut command = Command::new(program);
+    command.args(&arguments.command[1..]);
+    let suspended = Suspended::spawn(command, signals).context("cannot start a process")?;
+    let (backup, sampler) = create(arguments, to, Subject::Command(suspended.pid))?;
+    let watcher = ExecWatcher::start(suspended.pid).ok();
+    sampler.start()?;
+    let mut child = suspended
+        .release()
+        .map_err(|error| CannotRun::new(program, error))?;
+    backup.replace();
+    child.wait(signals, None)?;
+    let stopped = sampler.stop();
+    let (status, _) = child.reap()?;
+    stopped.with_context(|| unwritable(to.path()))?;
+    Ok((status, watcher.and_then(ExecWatcher::finish)))
+}
+
+fn sample_process(
+    arguments: &Arguments,
+    pid: i32,
+    to: &mut Destination,
+    signals: &mut Signals,
+) -> Result<Outcome> {
+    let mut process = Attached::to(pid)?;
+    let (backup, sampler) = create(arguments, to, Subject::Process(pid))?;
+    sampler.start()?;
+    process.limit_to(&arguments.command, signals)?;
+    backup.replace();
+    process.wait(signals, None)?;
+    sampler.stop().with_context(|| unwritable(to.path()))?;
+    Ok((process.finish()?, None))
+}
+
+fn create(
+    arguments: &Arguments,
+    to: &mut Destination,
+    subject: Subject,
+) -> Result<(Backup, Sampler)> {
+    to.create(|path| {
+        let path = replaceable(path)?;
+        let backup = Backup::set_aside(path.clone()).with_context(|| unwritable(&path))?;
+        Ok((backup, open(arguments, &path, subject)?))
+    })
+}
+
+fn open(arguments: &Arguments, output: &Path, subject: Subject) -> Result<Sampler> {
     let pace = (arguments.period).map_or(Pace::Frequency(arguments.frequency), Pace::Period);
     let (precision, default) = match (arguments.memory, arguments.precise) {
         (true, _) => (Precision::Memory, "mem-loads"),
@@ -105,7 +150,7 @@ fn open(arguments: &Arguments, output: &Path, process: i32) -> Result<Sampler> {
     };
     let open = |event: &str| {
         let mut settings = Settings::new(event, pace);
-        (settings.subject, settings.precision) = (Subject::Command(process), precision);
+        (settings.subject, settings.precision) = (subject, precision);
         settings.call_chains = arguments.call_chains;
         settings.buffer_bytes = arguments.buffer as usize * 1024;
         Sampler::open(&settings, Some(output), None)

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use vpapi_counters::host::Topology;
 use vpapi_counters::machine::Machine;
 
+use super::Settings;
+
 /// What is `None` is unknown, or for a limit, not set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +28,8 @@ pub struct Description {
     pub memory_limit_bytes: Option<u64>,
     /// `none` on bare metal.
     pub hypervisor: Option<String>,
+    #[serde(flatten)]
+    pub settings: Settings,
 }
 
 impl Description {
@@ -85,6 +89,7 @@ impl Description {
                 .filter_map(|max| max.parse().ok())
                 .min(),
             hypervisor: Some(hypervisor(&machine).unwrap_or_else(|| "none".into())),
+            settings: Settings::read(root),
         }
     }
 }
@@ -143,6 +148,7 @@ fn the_tightest_limits_above_the_process_are_found() {
         cpu_limit: Some(1.5),
         memory_limit_bytes: Some(4096),
         hypervisor: Some("KVM".into()),
+        settings: Settings::read(root.path()),
         ..Description::default()
     };
     assert_eq!(Description::read(root.path()), expected);

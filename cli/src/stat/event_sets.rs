@@ -46,6 +46,20 @@ impl EventSets {
         (self.sets.iter()).any(|(key, set)| is_perf(&key.0) && !is_whole_guest(set))
     }
 
+    /// Whether the event is counted for the command's own threads.
+    pub fn follows(&self, name: &str) -> bool {
+        let mut sets = self.sets.iter().filter(|(_, set)| !is_whole_guest(set));
+        sets.any(|(_, set)| set.events().any(|own| own == name))
+    }
+
+    /// The counts so far of the sets of perf's events.
+    pub fn read_perf(&mut self) -> Values {
+        let mut run = Run::default();
+        let sets = self.sets.iter_mut().filter(|(key, _)| is_perf(&key.0));
+        sets.for_each(|(_, set)| read(set, &mut run));
+        run.values
+    }
+
     /// Adds what the user asked for. A misspelt name is an error, and any other failure is noted.
     pub fn require(&mut self, name: &str, run: &mut Run) -> Result<()> {
         match self.add(name) {
@@ -66,8 +80,7 @@ impl EventSets {
             return Ok(());
         }
         drop(names);
-        let component = name.split_once(":::").map_or("", |parts| parts.0);
-        let component = component.to_ascii_lowercase();
+        let component = component_of(name);
         let set_of = |options| {
             let mut set = EventSet::with_options(options);
             set.add(name).map(|()| set)
@@ -211,23 +224,34 @@ impl EventSets {
     }
 
     pub fn read_into(&mut self, run: &mut Run) {
-        for (_, set) in &mut self.sets {
-            let is_estimate = is_whole_guest(set);
-            let value = |reading| {
-                let mut value = Value::from(reading);
-                value.estimate |= is_estimate;
-                value
-            };
-            match set.read() {
-                Ok(readings) => (run.values).extend(
-                    set.events()
-                        .map(str::to_owned)
-                        .zip(readings.into_iter().map(value)),
-                ),
-                Err(error) => withdraw(set, &error.to_string(), run),
-            }
-        }
+        self.sets.iter_mut().for_each(|(_, set)| read(set, run));
     }
+}
+
+fn read(set: &mut EventSet, run: &mut Run) {
+    let is_estimate = is_whole_guest(set);
+    let value = |reading| {
+        let mut value = Value::from(reading);
+        value.estimate |= is_estimate;
+        value
+    };
+    match set.read() {
+        Ok(readings) => (run.values).extend(
+            set.events()
+                .map(str::to_owned)
+                .zip(readings.into_iter().map(value)),
+        ),
+        Err(error) => withdraw(set, &error.to_string(), run),
+    }
+}
+
+fn component_of(name: &str) -> String {
+    let component = name.split_once(":::").map_or("", |parts| parts.0);
+    component.to_ascii_lowercase()
+}
+
+pub fn is_of_perf(name: &str) -> bool {
+    is_perf(&component_of(name))
 }
 
 fn for_whole_guest(mut options: Options) -> Options {

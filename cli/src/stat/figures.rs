@@ -15,15 +15,14 @@ const VM_RAN: &str = "vm:::run_ns";
 const VM_AGENT: &str = "vm:::agent_ns";
 const VM_OVERHEAD: &str = "vm:::host_overhead_ns";
 pub const KERNEL_STEAL: &str = "stealtime:::TOTAL";
-const SWITCHES: &str = "context_switches";
-const FAULTS: &str = "page_faults";
-const PEAK: &str = "max_resident_bytes";
-const UNWAITED: &str = "a child was not waited for, or outlived the command";
+pub const UNWAITED: &str = "a child was not waited for, or outlived the command";
 /// By how much perf's clock can exceed the kernel's accounts of the same tasks and their steal:
 /// a share for interrupts, and an allowance for the start.
 const CLOCK_EXCESS: (f64, f64) = (0.1, 2e6);
-const ENERGY: &str = "energy";
-const STORAGE: [&str; 2] = ["io:::read_bytes", "io:::write_bytes"];
+const PACKAGES: &str = "energy";
+/// For each meter of energy: its component, a part of its events' names, and its unit in nanojoules.
+const CPU_ENERGY: (&str, &str, i64) = ("rapl", "PACKAGE_ENERGY", 1);
+const GPU_ENERGY: (&str, &str, i64) = ("nvml", "total_energy_consumption", 1_000_000);
 /// Left out where the host cannot see them.
 const OF_THE_VM: [&str; 7] = [
     VM_RAN,
@@ -57,25 +56,24 @@ pub struct Figures {
     accounting: Option<StealAccounting>,
     /// The event of each CPU package, or why there is none.
     packages: vpapi::Result<Vec<String>>,
+    gpus: Vec<String>,
+}
+
+fn energy_events((component, part, _): (&str, &str, i64)) -> vpapi::Result<Vec<String>> {
+    let own = (vpapi::components().iter()).filter(|own| own.name() == component);
+    let events: Vec<_> = own.map(|own| own.events()).collect::<vpapi::Result<_>>()?;
+    let names = events.into_iter().flatten().map(|event| event.name);
+    Ok(names.filter(|name| name.contains(part)).collect())
 }
 
 impl Figures {
     pub fn of(machine: &Machine) -> Self {
-        let rapl = vpapi::components()
-            .iter()
-            .filter(|component| component.name() == "rapl");
-        let events: vpapi::Result<Vec<_>> = rapl.map(|rapl| rapl.events()).collect();
-        let packages = events.map(|events| {
-            let names = events.into_iter().flatten().map(|event| event.name);
-            names
-                .filter(|name| name.contains("PACKAGE_ENERGY"))
-                .collect()
-        });
         let is_virtual = machine.is_virtual();
         Self {
             is_virtual,
             accounting: is_virtual.then(|| machine.steal_accounting()).flatten(),
-            packages,
+            packages: energy_events(CPU_ENERGY),
+            gpus: energy_events(GPU_ENERGY).unwrap_or_default(),
         }
     }
 
@@ -96,9 +94,10 @@ impl Figures {
         }
         let packages = self.packages.clone();
         note(
-            ENERGY,
+            PACKAGES,
             packages.and_then(|names| names.iter().try_for_each(|name| sets.add(name))),
         );
+        self.gpus.iter().for_each(|name| note(name, sets.add(name)));
         if self.is_virtual {
             note(OVERHEAD, sets.add(VM_OVERHEAD));
             match sets.add(VM_STEAL) {
@@ -109,7 +108,16 @@ impl Figures {
     }
 
     /// Adds the kernel's accounts, and what follows from them. `busy_ns` is the whole machine's.
-    pub fn complete(&self, run: &mut Run, wall_ns: i64, busy_ns: Option<u64>, usage: &Usage) {
+    /// If the accounts lack some of the CPU time, `partial` is given as the cause.
+    pub fn complete(
+        &self,
+        run: &mut Run,
+        wall_ns: i64,
+        busy_ns: Option<u64>,
+        usage: &Usage,
+        partial: &str,
+    ) {
+        self.add_energy(run);
         let (user, system) = (usage.user_ns, usage.system_ns);
         let accounts = [
             (WALL, wall_ns),
@@ -131,9 +139,9 @@ impl Figures {
         if let Some(cause) = run.unknown.remove(PERF_CLOCK) {
             run.unknown.insert(TASK_CLOCK.into(), cause);
         }
-        let cpu_ns = self.whole_cpu_time(run, usage);
+        let cpu_ns = self.whole_cpu_time(run, usage, partial);
         match cpu_ns {
-            None => drop(run.unknown.insert(RAN.into(), UNWAITED.into())),
+            None => drop(run.unknown.insert(RAN.into(), partial.into())),
             Some(cpu_ns) if self.is_virtual => self.correct(run, cpu_ns, wall_ns as f64, busy_ns),
             Some(cpu_ns) => drop(run.values.insert(RAN.into(), cpu_ns.into_value())),
         }
@@ -145,9 +153,39 @@ impl Figures {
         }
     }
 
+    /// The sum over the CPU packages and the GPUs. If some of them cannot be read, it has a gap.
+    fn add_energy(&self, run: &mut Run) {
+        let packages = self
+            .packages
+            .iter()
+            .flatten()
+            .map(|name| (name, CPU_ENERGY.2));
+        let meters = packages.chain(self.gpus.iter().map(|name| (name, GPU_ENERGY.2)));
+        let read = |(name, unit): (&String, i64)| {
+            let mut value = run.values.get(name)?.clone();
+            let numbers = [
+                Some(&mut value.value),
+                value.low.as_mut(),
+                value.high.as_mut(),
+            ];
+            (numbers.into_iter().flatten()).for_each(|own| *own = own.saturating_mul(unit));
+            Some(value)
+        };
+        let readings: Vec<_> = meters.map(read).collect();
+        let mut known = readings.iter().flatten();
+        if let Some(mut sum) = known.next().cloned() {
+            known.for_each(|more| sum.add(more));
+            if readings.contains(&None) || !self.packages.as_ref().is_ok_and(|all| !all.is_empty())
+            {
+                sum.add_gap("the energy of a CPU or a GPU is unknown");
+            }
+            run.values.insert(ENERGY.into(), sum);
+        }
+    }
+
     /// The kernel adds a child's accounts to its parent's only when that waits for it. If some are
     /// missing, this marks them, and perf's clock stands in for the CPU time.
-    fn whole_cpu_time(&self, run: &mut Run, usage: &Usage) -> Option<CpuTime> {
+    fn whole_cpu_time(&self, run: &mut Run, usage: &Usage, cause: &str) -> Option<CpuTime> {
         let whole = |name| run.values.get(name).filter(|value| value.gap.is_none());
         let (accounted, clock) = (
             usage.user_ns + usage.system_ns,
@@ -168,7 +206,7 @@ impl Figures {
         for name in partial.chain(storage) {
             run.values
                 .entry(name.into())
-                .and_modify(|value| value.add_gap(UNWAITED));
+                .and_modify(|value| value.add_gap(cause));
         }
         match is_partial {
             true => clock.map(|clock| CpuTime::TaskClock(clock.max(accounted))),

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::event_sets::EventSets;
-use super::report;
-use crate::record::Values;
+use crate::human::figure;
+use crate::record::{Value, Values};
+use crate::table::Table;
 use crate::terminal::say;
 
 pub struct Intervals {
@@ -25,13 +25,30 @@ impl Intervals {
         }
     }
 
-    pub fn print_if_due(&mut self, sets: &mut EventSets) {
+    pub fn print_if_due(&mut self, read: impl FnOnce() -> Values) {
         if Instant::now() >= self.next {
-            let (now, seconds) = (sets.read(), self.start.elapsed().as_secs_f64());
-            say(report::interval(seconds, &self.before, &now));
+            let (now, seconds) = (read(), self.start.elapsed().as_secs_f64());
+            say(changes(seconds, &self.before, &now));
             self.before.extend(now);
             // A reading that was late is not made up for.
             self.next = (self.next + self.period).max(Instant::now() + self.period / 2);
         }
     }
+}
+
+/// One line for each value, with its change since `before`.
+fn changes(seconds: f64, before: &Values, now: &Values) -> Table {
+    let mut table = Table::new("><><<");
+    for (name, value) in now {
+        let step = value.number() - before.get(name).map_or(0.0, Value::number);
+        let quality = if value.is_exact() { "exact" } else { "inexact" };
+        table.row(&[
+            &format!("{seconds:9.3} s"),
+            name,
+            &format!("{:>15}", figure(name, step)),
+            &value.source,
+            quality,
+        ]);
+    }
+    table
 }

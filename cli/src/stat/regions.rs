@@ -12,8 +12,9 @@ use tempfile::TempDir;
 use vpapi::internal::JOURNAL_ONLY_VARIABLE;
 use vpapi_counters::job::RUN_VARIABLE;
 
-use crate::import::high_level;
+use crate::import::high_level::{self, Stay};
 use crate::record::Run;
+use crate::terminal::say;
 
 /// Names a file however its folder is renamed.
 type FileId = (u64, SystemTime);
@@ -69,13 +70,22 @@ impl Collector {
         Ok(collector)
     }
 
-    /// A run with nothing but the regions.
-    pub fn collect(self) -> Result<Run> {
-        let new = self
-            .reports()
-            .filter(|report| !self.old.contains(&report.1));
+    /// Gives its regions to a `run` that began at `start`.
+    pub fn add_to(self, run: &mut Run, start: SystemTime) {
+        let new = (self.reports()).filter(|report| !self.old.contains(&report.1));
         let paths: Vec<_> = new.map(|report| report.0).collect();
-        high_level::of_stat(&paths, &self.run)
+        let ns =
+            |time: SystemTime| time.duration_since(start).unwrap_or_default().as_nanos() as f64;
+        let mut add = |stay: Stay| {
+            (run.timeline).add_region(stay.region, [ns(stay.from), ns(stay.to)], stay.ns)
+        };
+        match high_level::of_stat(&paths, &self.run, &mut add) {
+            Ok(own) => {
+                (run.regions, run.processes) = (own.regions, own.processes);
+                run.missing_ranks = own.missing_ranks;
+            }
+            Err(error) => say(format_args!("vpapi: the regions are left out: {error:#}\n")),
+        }
     }
 
     fn reports(&self) -> impl Iterator<Item = (PathBuf, FileId)> + use<> {

@@ -9,7 +9,9 @@
 mod cores;
 mod event;
 mod family;
+mod formula;
 mod generic;
+mod metrics;
 mod modifiers;
 mod pfm;
 mod plan;
@@ -23,6 +25,8 @@ use std::sync::{LazyLock, OnceLock};
 use self::cores::Cores;
 pub use self::event::{CatalogError, Domain, Encoding, Event, Native, NativeInfo, Term};
 use self::family::Family;
+pub use self::formula::{Estimate, Formula};
+pub use self::metrics::{GROUPS, Metric, common_metrics};
 pub use self::plan::Plan;
 pub use self::preset_names::{PRESET_NAMES, PresetName};
 use crate::machine::Machine;
@@ -37,6 +41,11 @@ pub fn resolve(name: &str) -> Result<Event, CatalogError> {
 /// The native events of this machine's CPU and kernel, whether or not they can be opened.
 pub fn natives() -> Vec<NativeInfo> {
     THIS.natives()
+}
+
+/// The metrics of this machine's CPU, whether or not their events can be counted.
+pub fn metrics() -> Vec<Metric> {
+    metrics::of(&Machine::this(), THIS.family())
 }
 
 /// The events of one machine. Each of its files is read once, when a name first needs it.

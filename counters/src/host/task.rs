@@ -58,6 +58,14 @@ pub struct TaskStat {
     pub name: String,
     /// `R` for runnable, `S` for sleeping, `T` for stopped, and so on.
     pub state: char,
+    /// Its parent's process id.
+    pub parent: i32,
+    /// Its page faults, and those of the children that it has waited for.
+    pub faults: u64,
+    /// Its clock ticks in user mode, and those children's.
+    pub user_ticks: u64,
+    /// The same in the kernel.
+    pub system_ticks: u64,
     /// When it started, in clock ticks since boot.
     pub start_ticks: u64,
     /// The CPU on which it last ran.
@@ -83,14 +91,22 @@ impl TaskStat {
     pub fn parse(text: &str) -> Option<Self> {
         // The name may hold spaces and brackets; nothing after it does.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-        let mut fields = rest.split_ascii_whitespace();
-        // Fields 3, 22, 39 and 43 of proc_pid_stat(5).
+        let fields: Vec<_> = rest.split_ascii_whitespace().collect();
+        // By their numbers in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3);
+        let sum = |numbers: std::ops::RangeInclusive<usize>| -> Option<u64> {
+            numbers.map(|own| field(own)?.parse::<u64>().ok()).sum()
+        };
         Some(Self {
             name: name.to_owned(),
-            state: fields.next()?.chars().next()?,
-            start_ticks: fields.nth(18)?.parse().ok()?,
-            cpu: fields.nth(16)?.parse().ok()?,
-            guest_ticks: fields.nth(3)?.parse().ok()?,
+            state: field(3)?.chars().next()?,
+            parent: field(4)?.parse().ok()?,
+            faults: sum(10..=13)?,
+            user_ticks: sum(14..=14)? + sum(16..=16)?,
+            system_ticks: sum(15..=15)? + sum(17..=17)?,
+            start_ticks: field(22)?.parse().ok()?,
+            cpu: field(39)?.parse().ok()?,
+            guest_ticks: field(43)?.parse().ok()?,
         })
     }
 }
@@ -140,6 +156,8 @@ mod tests {
         let stat = TaskStat::parse(&format!("7 (a) S\n(b) T {}\n", numbers.join(" "))).unwrap();
         assert_eq!((stat.name.as_str(), stat.state), ("a) S\n(b", 'T'));
         assert_eq!((stat.start_ticks, stat.cpu, stat.guest_ticks), (22, 39, 43));
+        assert_eq!((stat.parent, stat.faults), (4, 10 + 11 + 12 + 13));
+        assert_eq!((stat.user_ticks, stat.system_ticks), (14 + 16, 15 + 17));
         assert_eq!(TaskStat::parse("7 (a) S 1 2"), None);
     }
 

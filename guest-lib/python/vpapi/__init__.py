@@ -12,11 +12,13 @@ from ._events import EventSet
 from ._library import Error
 from ._reading import Reading, real_time_ns, stolen_time, virtual_time
 from ._regions import region
+from ._tables import load
 
 __all__ = [
     "Error",
     "EventSet",
     "Reading",
+    "load",
     "real_time_ns",
     "region",
     "stolen_time",

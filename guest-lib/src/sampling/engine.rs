@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use vpapi_counters::{catalog, clock};
+use vpapi_counters::{affinity, catalog, clock};
 use vpapi_protocol::StartSampling;
 
 use super::event_spec::{self, EventSpec};
@@ -21,8 +21,8 @@ pub(super) struct Engine {
     pub running: bool,
     decoder: Decoder,
     backend: Backend,
-    /// The sampled thread, if it is one of this process's.
-    thread: Option<u32>,
+    /// The sampled process and its threads, if those are running already.
+    threads: Option<(u32, Vec<i32>)>,
     /// The sum of the rings' `PERF_RECORD_LOST`.
     reported: u64,
     /// The lost records that have been counted, by that sum or by the events' own totals.
@@ -104,14 +104,21 @@ impl Engine {
         let writer = writer.transpose()?;
         let mut output = Output::new(Summary::new(source), writer, callback);
         output.flush(false)?;
-        let own = !matches!(settings.subject, Subject::Command(_));
+        let threads = match settings.subject {
+            Subject::Command(_) => None,
+            Subject::Process(process) => Some((process.cast_unsigned(), rings.threads.clone())),
+            _ => Some((
+                std::process::id(),
+                vec![rustix::thread::gettid().as_raw_pid()],
+            )),
+        };
         Ok(Self {
             decoder: Decoder::new(rings.attributes, 1),
             rings,
             output,
             running: false,
             backend,
-            thread: own.then(|| rustix::thread::gettid().as_raw_pid().cast_unsigned()),
+            threads,
             reported: 0,
             lost: 0,
         })
@@ -122,13 +129,18 @@ impl Engine {
             remote.start()?;
         }
         // A command's events switch themselves on when it begins.
-        if let Some(thread) = self.thread {
-            self.output.describe(thread);
+        if let Some((process, threads)) = &self.threads {
+            self.output.describe(*process, threads);
             (self.rings.set_enabled(true))
                 .map_err(|error| Error::system("start sampling", error))?;
             if matches!(self.backend, Backend::Broker(_)) {
                 // Only a switch tells which CPU a thread is on.
                 std::thread::sleep(Duration::from_micros(1));
+                if *process != std::process::id() {
+                    for cpu in affinity::usable().into_iter().flatten() {
+                        affinity::visit(cpu, || ());
+                    }
+                }
             }
         }
         self.running = true;

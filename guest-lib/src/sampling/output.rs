@@ -62,23 +62,32 @@ impl Output {
         }
     }
 
-    /// Records the name and the code that a thread of this process had before the sampling.
-    pub fn describe(&mut self, thread: u32) {
+    /// Records the names and the code that the threads of a process had before the sampling.
+    pub fn describe(&mut self, process: u32, threads: &[i32]) {
         if self.writer.is_none() {
             return;
         }
-        let origin = Origin {
-            process: std::process::id(),
-            thread,
-            time: clock::perf(),
-            cpu: None,
+        // `/proc` may belong to another PID namespace, where only `self` is sure to be right.
+        let folder = match process == std::process::id() {
+            true => "/proc/self".into(),
+            false => format!("/proc/{process}"),
         };
-        let read = |name| std::fs::read(format!("/proc/self/task/{thread}/{name}"));
-        let name = read("comm").unwrap_or_default();
-        self.record(&synthetic::named(origin, name.trim_ascii_end()));
-        let maps = read("maps").unwrap_or_default();
-        for mapping in maps.split(|&byte| byte == b'\n').filter_map(code) {
-            self.record(&synthetic::mapped(origin, &mapping));
+        for (index, thread) in threads.iter().enumerate() {
+            let origin = Origin {
+                process,
+                thread: thread.cast_unsigned(),
+                time: clock::perf(),
+                cpu: None,
+            };
+            let read = |name| std::fs::read(format!("{folder}/task/{thread}/{name}"));
+            let name = read("comm").unwrap_or_default();
+            self.record(&synthetic::named(origin, name.trim_ascii_end()));
+            if index == 0 {
+                let maps = read("maps").unwrap_or_default();
+                for mapping in maps.split(|&byte| byte == b'\n').filter_map(code) {
+                    self.record(&synthetic::mapped(origin, &mapping));
+                }
+            }
         }
     }
 

@@ -25,13 +25,16 @@ pub(super) struct Rings {
     rings: Vec<Ring>,
     /// What a file says that the records came from.
     pub attributes: perf_event_attr,
+    /// The threads that a running process had when they were opened.
+    pub threads: Vec<i32>,
     buffer: Vec<u8>,
 }
 
 struct Ring {
     /// Declared before the ring that they write to, so that they are closed first.
     sampled: Vec<Guarded<Counter>>,
-    leaders: Vec<Guarded<Counter>>,
+    /// The leaders of their groups, and the dummy events of further threads.
+    others: Vec<Guarded<Counter>>,
     owner: Guarded<perf_event::Sampler>,
     bytes: usize,
 }
@@ -50,6 +53,8 @@ struct Opener<'a> {
     spec: Option<&'a EventSpec>,
     /// Ask for build ids and counts of lost records, which older kernels refuse.
     modern: bool,
+    /// The thread of another process that the next events are for.
+    thread: Option<i32>,
 }
 
 impl Rings {
@@ -60,17 +65,22 @@ impl Rings {
             // The kernel maps an inherited event only if it is bound to a CPU.
             _ => (Machine::this().cpus("online").into_iter().map(Some)).collect(),
         };
+        let unwatched = |error| explain("threads and their mappings", false, 2, &error);
+        let threads = match settings.subject {
+            Subject::Process(process) => threads_of(process).map_err(unwatched)?,
+            _ => Vec::new(),
+        };
         let mut opener = Opener {
             settings,
             spec,
             modern: true,
+            thread: threads.first().copied(),
         };
         opener.modern = opener
             .owner(cpus.first().copied().flatten())
             .build()
             .is_ok();
 
-        let unwatched = |error| explain("threads and their mappings", false, 2, &error);
         let mut bytes = settings.buffer_bytes.next_power_of_two();
         if cpus.is_empty() {
             return Err(unwatched(io::Error::other("/sys lists no CPUs")));
@@ -84,26 +94,23 @@ impl Rings {
                 rings => break rings.map_err(unwatched)?,
             }
         };
-        if let Some(spec) = spec {
-            let needs = if spec.opened_domain().kernel { 1 } else { 2 };
+        for index in 0..threads.len().max(1) {
+            opener.thread = threads.get(index).copied();
             for (ring, &cpu) in rings.iter_mut().zip(&cpus) {
-                // Each CPU has only one of a hybrid's kinds of core.
-                let opened = spec
-                    .parts
-                    .iter()
-                    .map(|part| opener.add(ring, spec, part, cpu));
-                let opened = opened.reduce(if cpu.is_some() {
-                    io::Result::or
-                } else {
-                    io::Result::and
-                });
-                (opened.transpose())
-                    .map_err(|error| explain(&settings.event, spec.hardware, needs, &error))?;
+                if index > 0 {
+                    unless_ended(opener.add_thread(ring, cpu)).map_err(unwatched)?;
+                }
+                if let Some(spec) = spec {
+                    let needs = if spec.opened_domain().kernel { 1 } else { 2 };
+                    unless_ended(opener.add_sampled(ring, spec, cpu))
+                        .map_err(|error| explain(&settings.event, spec.hardware, needs, &error))?;
+                }
             }
         }
         Ok(Self {
             rings,
             attributes: opener.described(),
+            threads,
             buffer: vec![0; u16::MAX.into()],
         })
     }
@@ -117,7 +124,7 @@ impl Rings {
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         let owners = self.rings.iter().map(|ring| ring.owner.as_counter());
         let others = (self.rings.iter())
-            .flat_map(|ring| ring.sampled.iter().chain(&ring.leaders))
+            .flat_map(|ring| ring.sampled.iter().chain(&ring.others))
             .map(|event| &**event);
         let mut events: Vec<_> = owners.chain(others).collect();
         if !enabled {
@@ -173,6 +180,19 @@ impl Rings {
     }
 }
 
+fn threads_of(process: i32) -> io::Result<Vec<i32>> {
+    let entries = std::fs::read_dir(format!("/proc/{process}/task"))?.flatten();
+    Ok((entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())).collect())
+}
+
+/// A thread may end at any moment, and then has nothing more to sample.
+fn unless_ended(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| match Errno::from_io_error(&error) {
+        Some(Errno::SRCH) => Ok(()),
+        _ => Err(error),
+    })
+}
+
 fn is_short_of_memory(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
@@ -193,6 +213,9 @@ impl Opener<'_> {
             .inherit(self.settings.subject != Subject::Thread);
         if let Subject::Command(process) = self.settings.subject {
             builder.observe_pid(process).enable_on_exec(true);
+        }
+        if let Some(thread) = self.thread {
+            builder.observe_pid(thread);
         }
         if let Some(cpu) = cpu {
             builder.one_cpu(cpu as usize);
@@ -218,10 +241,32 @@ impl Opener<'_> {
         let owner = self.owner(cpu).wakeup_watermark(bytes / 4).build()?;
         Ok(Ring {
             sampled: Vec::new(),
-            leaders: Vec::new(),
+            others: Vec::new(),
             owner: Guarded::event(owner.sampled(bytes)?),
             bytes,
         })
+    }
+
+    /// Has `ring` take the mappings, names and switches of one more thread.
+    fn add_thread(&self, ring: &mut Ring, cpu: Option<u32>) -> io::Result<()> {
+        let event = self.owner(cpu).build()?;
+        perf::redirect(&event, &ring.owner)?;
+        ring.others.push(Guarded::event(event));
+        Ok(())
+    }
+
+    fn add_sampled(&self, ring: &mut Ring, spec: &EventSpec, cpu: Option<u32>) -> io::Result<()> {
+        let opened = spec
+            .parts
+            .iter()
+            .map(|part| self.add(ring, spec, part, cpu));
+        // Each CPU has only one of a hybrid's kinds of core.
+        let opened = opened.reduce(if cpu.is_some() {
+            io::Result::or
+        } else {
+            io::Result::and
+        });
+        opened.unwrap_or(Ok(()))
     }
 
     fn add(
@@ -238,7 +283,7 @@ impl Opener<'_> {
                     .with_common(perf::builder(encoding, spec.domain), cpu)
                     .build()?;
                 let event = builder.build_with_group(&mut leader)?;
-                ring.leaders.push(Guarded::event(leader));
+                ring.others.push(Guarded::event(leader));
                 event
             }
             None => builder.build()?,

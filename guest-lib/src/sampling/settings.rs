@@ -17,6 +17,8 @@ pub enum Subject {
     Family,
     /// A process from its next `exec` on, with all that it starts.
     Command(i32),
+    /// A running process's threads, with all that they start from then on.
+    Process(i32),
 }
 
 /// How much the CPU itself must tell about a sample.

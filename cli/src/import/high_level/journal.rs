@@ -1,16 +1,62 @@
 //! The regions of a process that has not written its report.
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use vpapi::internal::{JOURNAL_FOLDER, Journal};
+use vpapi::internal::{Entry, JOURNAL_FOLDER, Journal};
 
 use super::sums::{CALLS, Definition, Process, Sums};
 use crate::record::Value;
 
+/// A thread spent `ns` in a region, at some time between `from` and `to`.
+pub struct Stay<'a> {
+    pub region: &'a str,
+    pub from: SystemTime,
+    pub to: SystemTime,
+    pub ns: i64,
+}
+
+/// A journal has no region's own time of day, only that at which several were stored.
+#[derive(Default)]
+struct Stored {
+    last: Option<SystemTime>,
+    /// Each name's calls and time since then.
+    regions: HashMap<String, (u64, i64)>,
+}
+
+impl Stored {
+    fn add(&mut self, name: &str, ns: i64) {
+        match self.regions.get_mut(name) {
+            Some(sum) => *sum = (sum.0 + 1, sum.1.saturating_add(ns)),
+            None => drop(self.regions.insert(name.to_owned(), (1, ns))),
+        }
+    }
+
+    /// A single call is taken to have just ended, and several to be spread since the last store.
+    fn at(&mut self, to: SystemTime, stays: &mut dyn FnMut(Stay)) {
+        let last = self.last.replace(to);
+        let mut regions: Vec<_> = self.regions.drain().collect();
+        regions.sort_by_key(|(_, (_, ns))| -ns.max(&0));
+        for (region, (calls, ns)) in &regions {
+            let latest = to - Duration::from_nanos(u64::try_from(*ns).unwrap_or(0));
+            let from = last
+                .filter(|_| *calls > 1)
+                .map_or(latest, |last| last.min(latest));
+            stays(Stay {
+                region,
+                from,
+                to,
+                ns: *ns,
+            });
+        }
+    }
+}
+
 /// The figures in the journal of the process that wrote `report`, or else those it has `reported`.
-pub fn or(reported: Process, report: &Path) -> Result<Process> {
+pub fn or(reported: Process, report: &Path, stays: &mut dyn FnMut(Stay)) -> Result<Process> {
     let Some(id) = reported.id.as_ref().filter(|id| !id.contains('/')) else {
         return Ok(reported);
     };
@@ -19,12 +65,12 @@ pub fn or(reported: Process, report: &Path) -> Result<Process> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(reported),
         journal => (journal
             .map_err(Into::into)
-            .and_then(|own| read(&own, reported)))
+            .and_then(|own| read(&own, reported, stays)))
         .with_context(|| format!("in its journal {}", path.display())),
     }
 }
 
-fn read(journal: &Journal, mut process: Process) -> Result<Process> {
+fn read(journal: &Journal, mut process: Process, stays: &mut dyn FnMut(Stay)) -> Result<Process> {
     let (mut sums, mut row) = (Sums::default(), Vec::new());
     let columns = &journal.description.columns;
     let keys = ["real_time_nsec"].into_iter();
@@ -32,7 +78,16 @@ fn read(journal: &Journal, mut process: Process) -> Result<Process> {
     let keys: Vec<_> = keys.map(|key| sums.key(key)).collect::<Result<_>>()?;
     let calls = sums.key(CALLS)?;
     for thread in journal.threads() {
-        journal.regions(thread, |region| {
+        let mut stored = Stored::default();
+        journal.entries(thread, |entry| {
+            let region = match entry {
+                Entry::Region(region) => region,
+                Entry::Stored(time) => {
+                    stored.at(time, stays);
+                    return Ok(());
+                }
+            };
+            stored.add(&region.name, region.values[0]);
             row.clear();
             let values = region.values.iter().map(|&value| Value::exact(value, ""));
             row.extend(keys.iter().copied().zip(values));

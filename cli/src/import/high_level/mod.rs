@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use vpapi::internal::{INCOMPLETE, REPORT_FOLDER};
 
+pub use self::journal::Stay;
 pub(super) use self::report::is_report;
 use self::sums::Process;
 use super::decode::Input;
-use crate::record::{Run, Values};
+use crate::record::{Run, Values, sum};
 use crate::terminal::say;
 
 /// Each job's run in `folder`, or in each `papi_hl_output*` in it: PAPI renames the earlier ones.
@@ -27,7 +28,7 @@ pub(super) fn runs(folder: &Path) -> Result<Vec<Run>> {
     for folder in folders {
         let mut jobs = BTreeMap::<_, Job>::new();
         for path in reports(&folder)? {
-            let process = process(&path)?;
+            let process = process(&path, &mut |_| ())?;
             jobs.entry(process.job.clone()).or_default().add(process);
         }
         let found = runs.len();
@@ -51,15 +52,15 @@ pub(super) fn runs(folder: &Path) -> Result<Vec<Run>> {
 /// The run of the one process that wrote this report.
 pub(super) fn one(input: &Input, path: &Path) -> Result<Run> {
     let mut job = Job::default();
-    job.add(journal::or(report::read(input)?, path)?);
+    job.add(journal::or(report::read(input)?, path, &mut |_| ())?);
     Ok(job.into_run())
 }
 
 /// The run of those of the `reports` that no other run of `vpapi stat` than `run` has written.
-pub fn of_stat(reports: &[PathBuf], run: &str) -> Result<Run> {
+pub fn of_stat(reports: &[PathBuf], run: &str, stays: &mut dyn FnMut(Stay)) -> Result<Run> {
     let mut job = Job::default();
     for path in reports {
-        let process = process(path)?;
+        let process = process(path, stays)?;
         if process
             .run
             .as_ref()
@@ -91,8 +92,8 @@ fn entries(folder: &Path, wanted: impl Fn(&Path, &str) -> bool) -> Result<Vec<Pa
     Ok(paths)
 }
 
-fn process(report: &Path) -> Result<Process> {
-    let read = || journal::or(report::read(&Input::open(report)?)?, report);
+fn process(report: &Path, stays: &mut dyn FnMut(Stay)) -> Result<Process> {
+    let mut read = || journal::or(report::read(&Input::open(report)?)?, report, stays);
     read().with_context(|| format!("cannot read {}", report.display()))
 }
 
@@ -128,15 +129,6 @@ impl Job {
             (all.flat_map(Values::values_mut)).for_each(|value| value.add_gap(INCOMPLETE));
         }
         self.run
-    }
-}
-
-/// A figure that some calls lack is dropped, since its sum would be too small.
-fn sum(total: &mut Values, more: Values) {
-    if total.is_empty() {
-        *total = more;
-    } else if !more.is_empty() {
-        total.retain(|name, value| more.get(name).map(|more| value.add(more)).is_some());
     }
 }
 

@@ -17,6 +17,8 @@ pub const BLOCK_HEAD: usize = 8;
 pub const COMPLETE: u32 = 1;
 /// Some regions could not be stored.
 pub const LOST: u32 = 2;
+/// When the block of regions before it was stored: nanoseconds since 1970, in 64 bits.
+pub const STORED: u32 = 3;
 /// A block of regions has this kind plus its thread's number.
 pub const FIRST_THREAD: u32 = 16;
 
@@ -119,6 +121,9 @@ impl Batch {
     pub fn take(&mut self, thread: u32, write: impl FnOnce(&[u8])) {
         if let Some(length) = self.bytes.len().checked_sub(BLOCK_HEAD) {
             self.bytes[..BLOCK_HEAD].copy_from_slice(&block_head(FIRST_THREAD + thread, length));
+            let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+            self.bytes.extend(block_head(STORED, 8));
+            self.bytes.extend(&now.as_nanos().to_le_bytes()[..8]);
             write(&self.bytes);
             self.bytes.clear();
         }

@@ -8,7 +8,7 @@ mod reader;
 mod writer;
 
 pub use self::format::Batch;
-pub use self::reader::Journal;
+pub use self::reader::{Entry, Journal};
 pub use self::writer::Writer;
 
 /// Holds the journals, beside `papi_hl_output`.

@@ -6,11 +6,12 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FlockOperation, flock};
 use serde::de::IgnoredAny;
 
-use super::format::{self, BLOCK_HEAD, COMPLETE, FIRST_THREAD, FirstLine, LOST};
+use super::format::{self, BLOCK_HEAD, COMPLETE, FIRST_THREAD, FirstLine, LOST, STORED};
 use crate::regions::region::{Description, Region};
 
 const MAX_FIRST_LINE: u64 = 1 << 20;
@@ -26,6 +27,14 @@ pub struct Journal {
     bytes: Bytes,
     /// For each thread, from its first block to the end of its last.
     threads: BTreeMap<u32, Range<u64>>,
+}
+
+/// What a journal holds for a thread.
+pub enum Entry<'a> {
+    /// A region that has ended.
+    Region(&'a Region),
+    /// The regions before this had ended by then, at most half a second earlier.
+    Stored(SystemTime),
 }
 
 /// The first `length` bytes of a file, and then some from memory.
@@ -142,10 +151,11 @@ impl Journal {
         let end = length + rest.len() as u64;
         let bytes = Bytes { file, length, rest };
         let (description, start) = first_line(Cursor(&bytes, 0))?;
-        let (mut threads, mut last, mut has_lost) = (BTreeMap::new(), (0, 0), false);
+        let (mut threads, mut last, mut has_lost) = (BTreeMap::new(), (0_u32, 0), false);
         bytes.blocks(start..end, |kind, place, _| {
+            let owner = if kind == STORED { last.0 } else { kind };
             (last, has_lost) = ((kind, place.end), has_lost || kind == LOST);
-            if let Some(thread) = kind.checked_sub(FIRST_THREAD) {
+            if let Some(thread) = owner.checked_sub(FIRST_THREAD) {
                 threads.entry(thread).or_insert(place.clone()).end = place.end;
             }
             Ok(())
@@ -169,10 +179,31 @@ impl Journal {
         thread: u32,
         mut each: impl FnMut(&Region) -> io::Result<()>,
     ) -> io::Result<()> {
+        self.entries(thread, |entry| match entry {
+            Entry::Region(region) => each(region),
+            Entry::Stored(_) => Ok(()),
+        })
+    }
+
+    /// Like [`regions`](Self::regions), with the times at which they were stored.
+    pub fn entries(
+        &self,
+        thread: u32,
+        mut each: impl FnMut(Entry) -> io::Result<()>,
+    ) -> io::Result<()> {
         let (mut buffer, width) = (Vec::new(), 1 + self.description.columns.len());
+        let mut is_own = false;
         let range = self.threads.get(&thread).cloned().unwrap_or_default();
         self.bytes.blocks(range, |kind, place, body| {
-            if kind.checked_sub(FIRST_THREAD) != Some(thread) {
+            let was_own =
+                std::mem::replace(&mut is_own, kind.checked_sub(FIRST_THREAD) == Some(thread));
+            if was_own && kind == STORED {
+                let mut ns = [0; 8];
+                body.read_exact(&mut ns)?;
+                let since = Duration::from_nanos(u64::from_le_bytes(ns));
+                return each(Entry::Stored(SystemTime::UNIX_EPOCH + since));
+            }
+            if !is_own {
                 return Ok(());
             }
             buffer.clear();
@@ -180,7 +211,7 @@ impl Journal {
             let mut outcome = Ok(());
             let decoded = format::decode(&buffer, width, |region| {
                 if outcome.is_ok() {
-                    outcome = each(region);
+                    outcome = each(Entry::Region(region));
                 }
             });
             decoded.ok_or_else(|| invalid(format!("it is damaged after byte {}", place.start)))?;

@@ -1,0 +1,61 @@
+//! What a rule may look at: a record, and its baseline if it has one.
+
+use crate::human::figure;
+use crate::record::counts::with_common_names;
+use crate::record::{Description, Record, Values};
+
+pub struct Case<'a> {
+    pub baseline: Option<&'a Record>,
+    pub record: &'a Record,
+    /// The runs of both, with common names for their counts.
+    runs: [Vec<Values>; 2],
+}
+
+fn mean(runs: &[Values], name: &str) -> Option<f64> {
+    let values = runs.iter().map(|values| Some(values.get(name)?.number()));
+    Some(values.sum::<Option<f64>>()? / runs.len() as f64).filter(|mean| mean.is_finite())
+}
+
+impl<'a> Case<'a> {
+    pub fn new(baseline: Option<&'a Record>, record: &'a Record) -> Self {
+        let runs = [baseline, Some(record)].map(|side| {
+            let runs = side.iter().flat_map(|record| &record.runs);
+            runs.map(|run| with_common_names(&run.values)).collect()
+        });
+        Self {
+            baseline,
+            record,
+            runs,
+        }
+    }
+
+    pub fn before(&self, name: &str) -> Option<f64> {
+        mean(&self.runs[0], name)
+    }
+
+    pub fn now(&self, name: &str) -> Option<f64> {
+        mean(&self.runs[1], name)
+    }
+
+    /// By how much a figure exceeds the baseline's, or zero if there is no baseline.
+    pub fn growth(&self, name: &str) -> Option<f64> {
+        Some(self.now(name)? - self.baseline.map_or(Some(0.0), |_| self.before(name))?)
+    }
+
+    /// The figure, and the baseline's beside it.
+    pub fn told(&self, name: &str) -> Option<String> {
+        let before = self
+            .before(name)
+            .map(|own| format!(" (baseline: {})", figure(name, own)));
+        Some(figure(name, self.now(name)?) + &before.unwrap_or_default())
+    }
+
+    pub fn machine(&self) -> Option<&'a Description> {
+        self.record.machine.as_ref()
+    }
+
+    /// A setting of the baseline's machine and of this one, if both are known.
+    pub fn both<T>(&self, setting: impl Fn(&'a Description) -> Option<T>) -> Option<(T, T)> {
+        setting(self.baseline?.machine.as_ref()?).zip(setting(self.machine()?))
+    }
+}

@@ -1,0 +1,46 @@
+//! The figures that are no events.
+
+pub const WALL: &str = "wall_ns";
+pub const USER: &str = "user_ns";
+pub const SYSTEM: &str = "system_ns";
+/// The command's part of the VM's steal, summed over its threads.
+pub const STEAL: &str = "steal_ns";
+/// Its part of the host's work for the VM.
+pub const OVERHEAD: &str = "host_overhead_ns";
+/// The CPU time that a vPMU's counters added to its context switches.
+pub const COUNTING: &str = "counting_cost_ns";
+/// The part of its steal in which the agent may have worked for this VM.
+pub const AGENT_STEAL: &str = "agent_steal_ns";
+/// CPU time without steal.
+pub const RAN: &str = "corrected_cpu_ns";
+pub const CORRECTED_WALL: &str = "corrected_wall_ns";
+/// Time on a CPU by perf's clock, which always includes steal.
+pub const TASK_CLOCK: &str = "task_clock_ns";
+
+pub const SWITCHES: &str = "context_switches";
+pub const FAULTS: &str = "page_faults";
+pub const PEAK: &str = "max_resident_bytes";
+/// Of all CPU packages and GPUs.
+pub const ENERGY: &str = "energy_nj";
+
+/// The real time in which its busiest thread ran.
+pub const ON_CPU: &str = "on_cpu_ns";
+/// The CPU use of its busiest interval.
+pub const PEAK_CPU: &str = "peak_cpu_percent";
+/// The real time in which it was ready, and other tasks of this machine had the CPU.
+pub const CPU_WAIT: &str = "cpu_wait_ns";
+pub const QUOTA_WAIT: &str = "quota_wait_ns";
+pub const DISK_WAIT: &str = "disk_wait_ns";
+/// The real time in which its threads slept on locks and barriers.
+pub const LOCK_WAIT: &str = "lock_wait_ns";
+/// What other tasks had of the CPUs that it may use.
+pub const OTHERS_CPU: &str = "others_cpu_ns";
+
+/// A rank's real time in MPI. A job's is the mean of its ranks'.
+pub const MPI: &str = "mpi_ns";
+/// The time on a CPU that a job's ranks spent in MPI, and the steal in that time.
+pub const MPI_CPU: &str = "mpi_cpu_ns";
+pub const MPI_STEAL: &str = "mpi_steal_ns";
+
+/// The bytes that it read from storage, and wrote there.
+pub const STORAGE: [&str; 2] = ["io:::read_bytes", "io:::write_bytes"];

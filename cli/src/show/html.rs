@@ -1,0 +1,28 @@
+//! One record as a page.
+
+use super::{rows, text};
+use crate::advice::Advice;
+use crate::page::{self, escape, section, table};
+use crate::record::Record;
+
+pub fn page(record: &Record, events: &[String]) -> String {
+    let command = record.command.join(" ");
+    let mut html = format!(
+        "<h2>{} <small>runs: {}</small></h2>\n",
+        escape(&command),
+        record.runs.len()
+    );
+    html += &page::advice(&Advice::alone(record), text::WHOLE);
+    if let Some(run) = record.typical_run() {
+        html += &section(
+            "Over time",
+            &page::timelines(&[("other", "the run of median length", &run.timeline)]),
+        );
+        html += &(page::threads("Threads", run) + &page::mpi("MPI", run));
+    }
+    html += &section("Whole run", &table(&rows::whole(record, events), false));
+    for (name, rows) in rows::regions(record, events) {
+        html += &section(&format!("Region {name}"), &table(&rows, false));
+    }
+    page::document("vpapi-run", &html)
+}

@@ -1,0 +1,43 @@
+//! `vpapi show`, and the same report at the end of `stat`.
+
+mod html;
+mod rows;
+mod text;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+pub use self::html::page;
+pub use self::text::summary;
+use crate::output::Output;
+use crate::{import, metrics};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run record, or anything else that `compare` reads
+    record: PathBuf,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also print each thread's time
+    #[arg(long)]
+    per_thread: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let mut record = import::read(&arguments.record)?;
+    if record.command.is_empty() {
+        record.command.push(arguments.record.display().to_string());
+    }
+    for run in record.runs.iter_mut().filter(|run| run.metrics.is_empty()) {
+        run.metrics = metrics::of(&run.values);
+    }
+    if let Some(path) = &arguments.html {
+        Output::new(path)?.write(&page(&record, &[]))?;
+    }
+    io::stdout().write_all(summary(&record, &[], arguments.per_thread).as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

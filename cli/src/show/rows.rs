@@ -1,0 +1,217 @@
+//! A record's figures as the cells of tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::human::{duration, figure};
+use crate::metrics;
+use crate::record::names::*;
+use crate::record::{Metric, Record, Run, Value, Values};
+use crate::statistics::Sample;
+
+pub type Rows = Vec<Vec<String>>;
+
+/// The figures that come first, with what people call them.
+const LABELS: [(&str, &str); 15] = [
+    (WALL, "real time"),
+    (CORRECTED_WALL, "real time without steal"),
+    (USER, "user time"),
+    (SYSTEM, "system time"),
+    (RAN, "CPU time without steal"),
+    (STEAL, "steal"),
+    (AGENT_STEAL, "steal by vpapi's agent"),
+    (OVERHEAD, "host overhead"),
+    (COUNTING, "cost of counting"),
+    (TASK_CLOCK, "task clock"),
+    (CPU_WAIT, "waiting for a CPU"),
+    (QUOTA_WAIT, "waiting for the quota"),
+    (DISK_WAIT, "waiting for a disk"),
+    (LOCK_WAIT, "waiting for locks"),
+    (MPI, "waiting in MPI"),
+];
+
+/// These serve the causes and the findings, and would only crowd the table.
+const UNSHOWN: [&str; 5] = [ON_CPU, PEAK_CPU, OTHERS_CPU, MPI_CPU, MPI_STEAL];
+
+/// The whole run's figures, with `events` early among them.
+pub fn whole(record: &Record, events: &[String]) -> Rows {
+    let runs = &record.runs;
+    let all = (runs.iter()).flat_map(|run| run.values.keys().chain(run.unknown.keys()));
+    let values: Vec<_> = runs.iter().map(|run| &run.values).collect();
+    let mut rows = rows(&ordered(all, events), &values);
+    rows.extend(metric_rows(
+        &runs
+            .iter()
+            .map(|run| run.metrics.clone())
+            .collect::<Vec<_>>(),
+    ));
+    rows
+}
+
+pub fn regions<'a>(record: &'a Record, events: &[String]) -> Vec<(&'a str, Rows)> {
+    let names: BTreeSet<_> = record
+        .runs
+        .iter()
+        .flat_map(|run| run.regions.keys())
+        .collect();
+    let region = |name: &'a String| {
+        let values: Vec<_> = record
+            .runs
+            .iter()
+            .filter_map(|run| run.regions.get(name))
+            .collect();
+        let mut rows = rows(
+            &ordered(values.iter().flat_map(|own| own.keys()), events),
+            &values,
+        );
+        rows.extend(metric_rows(
+            &values
+                .iter()
+                .map(|own| metrics::of(own))
+                .collect::<Vec<_>>(),
+        ));
+        (name.as_str(), rows)
+    };
+    names.into_iter().map(region).collect()
+}
+
+/// With its heads.
+pub fn threads(run: &Run) -> Rows {
+    let heads = [
+        "thread",
+        "pid",
+        "tid",
+        "CPU time",
+        "share",
+        "waiting for a CPU",
+    ];
+    let total: f64 = run.threads.iter().map(|own| own.cpu_ns as f64).sum();
+    let rows = run.threads.iter().map(|own| {
+        vec![
+            own.name.clone(),
+            own.pid.to_string(),
+            own.tid.to_string(),
+            duration(own.cpu_ns as f64),
+            format!("{:.1}%", 100.0 * own.cpu_ns as f64 / total.max(1.0)),
+            duration(own.cpu_wait_ns as f64),
+        ]
+    });
+    [heads.map(str::to_owned).into()]
+        .into_iter()
+        .chain(rows)
+        .collect()
+}
+
+fn spread(sample: Sample) -> String {
+    let margin = sample.margin().filter(|_| sample.mean != 0.0);
+    margin.map_or(String::new(), |margin| {
+        format!("± {:.1}%", 100.0 * margin / sample.mean.abs())
+    })
+}
+
+/// Those that every run has.
+fn metric_rows(runs: &[BTreeMap<String, Metric>]) -> Rows {
+    let row = |(name, first): (&String, &Metric)| {
+        let all: Vec<_> = runs
+            .iter()
+            .map(|run| run.get(name))
+            .collect::<Option<_>>()?;
+        let sample = Sample::of(all.iter().map(|own| own.value));
+        let end = |end: fn(&Metric) -> Option<f64>| {
+            let ends = all
+                .iter()
+                .map(|own| end(own).or((own.low.is_none() && !own.estimate).then_some(own.value)));
+            Some(ends.sum::<Option<f64>>()? / all.len() as f64)
+        };
+        let bounds = match (end(|own| own.low), end(|own| own.high)) {
+            _ if all.iter().all(|own| own.low.is_none() && !own.estimate) => Some("exact".into()),
+            (Some(low), Some(high)) => Some(format!("between {low:.3} and {high:.3}")),
+            (low, _) => low.map(|low| format!("at least {low:.3}")),
+        };
+        let estimate = all
+            .iter()
+            .any(|own| own.estimate)
+            .then(|| "estimate".to_owned());
+        let notes: Vec<_> = [Some(first.unit.clone()), estimate, bounds]
+            .into_iter()
+            .flatten()
+            .collect();
+        let mean = format!("{:.3}", sample.mean);
+        Some(vec![
+            name.clone(),
+            mean,
+            spread(sample),
+            first.source.clone(),
+            notes.join(", "),
+        ])
+    };
+    runs.iter().take(1).flatten().filter_map(row).collect()
+}
+
+fn ordered<'a>(names: impl Iterator<Item = &'a String>, events: &[String]) -> Vec<&'a str> {
+    let mut names: Vec<_> = names
+        .map(String::as_str)
+        .filter(|name| !UNSHOWN.contains(name))
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
+    let first = || {
+        LABELS
+            .iter()
+            .map(|label| label.0)
+            .chain(events.iter().map(String::as_str))
+    };
+    names.sort_by_key(|name| {
+        first()
+            .position(|known| known == *name)
+            .unwrap_or(usize::MAX)
+    });
+    names
+}
+
+fn rows(names: &[&str], runs: &[&Values]) -> Rows {
+    let mut rows = Rows::new();
+    for &name in names {
+        let label = LABELS
+            .iter()
+            .find(|label| label.0 == name)
+            .map_or(name, |label| label.1);
+        let values: Option<Vec<_>> = runs.iter().map(|values| values.get(name)).collect();
+        let Some(values) = values else {
+            rows.push(vec![label.into(), "unknown".into()]);
+            continue;
+        };
+        let sample = Sample::of(values.iter().map(|value| value.number()));
+        rows.push(vec![
+            label.into(),
+            figure(name, sample.mean),
+            spread(sample),
+            values[0].source.clone(),
+            quality(name, &values),
+        ]);
+    }
+    rows
+}
+
+/// The quality of the mean of `values`, of which there is at least one.
+fn quality(name: &str, values: &[&Value]) -> String {
+    let mut sum = values[0].clone();
+    values[1..].iter().for_each(|value| sum.add(value));
+    if sum.is_exact() {
+        return "exact".into();
+    }
+    let mean = |total: i64| figure(name, total as f64 / values.len() as f64);
+    let bounds = match (sum.low, sum.high) {
+        (Some(low), Some(high)) => Some(format!("between {} and {}", mean(low), mean(high))),
+        (Some(low @ 1..), None) => Some(format!("at least {}", mean(low))),
+        (Some(_), None) if !sum.estimate => Some("no bounds".to_owned()),
+        _ => None,
+    };
+    let parts = [
+        sum.estimate.then(|| "estimate".to_owned()),
+        sum.share
+            .map(|share| format!("counted {:.0}% of the time", (share * 100.0).floor())),
+        bounds,
+        sum.gap.map(|gap| format!("gap: {gap}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,76 @@
+//! The table that `stat` prints.
+
+use vpapi_snapshot::printable;
+
+use super::rows;
+use crate::advice::Advice;
+use crate::record::names::*;
+use crate::record::{Record, Run};
+use crate::table::Table;
+
+/// What the shares of one record's findings are of.
+pub const WHOLE: &str = "the real time";
+const ALIGNMENTS: &str = "<>><<";
+/// From this share of the real time, the cost of counting gets a warning.
+const NOTICEABLE: f64 = 0.02;
+
+pub fn summary(record: &Record, events: &[String], per_thread: bool) -> String {
+    let runs = &record.runs;
+    let unknown = |name: &str| runs.iter().find_map(|run| run.unknown.get(name));
+    let mut table = Table::of(ALIGNMENTS, &rows::whole(record, events)).to_string();
+    for (region, rows) in rows::regions(record, events) {
+        table += &format!(
+            "\nRegion {}:\n{}",
+            printable(region),
+            Table::of(ALIGNMENTS, &rows)
+        );
+    }
+    table.extend(record.typical_run().filter(|_| per_thread).map(threads));
+    let repeats = match runs.len() {
+        1 => String::new(),
+        count => format!(", mean of {count} runs with 95% intervals"),
+    };
+    let mut text = format!(
+        "\n{}{repeats}:\n{table}",
+        printable(&record.command.join(" "))
+    );
+    if let Some(ranks @ 1..) = runs.iter().map(|run| run.missing_ranks).max()
+        && record.job.is_some()
+    {
+        text += &format!("\nThere are no figures from {ranks} of the ranks.\n");
+    } else if let Some(ranks @ 1..) = runs.iter().map(|run| run.missing_ranks).max() {
+        text += &format!(
+            "\nThere are no regions from {ranks} of the ranks. For those on other machines, set PAPI_OUTPUT_DIRECTORY to a shared folder.\n"
+        );
+    }
+    let share =
+        |run: &Run| Some(run.values.get(COUNTING)?.number() / run.values.get(WALL)?.number());
+    if runs
+        .iter()
+        .filter_map(share)
+        .any(|share| share >= NOTICEABLE)
+    {
+        text += "\nCounting has slowed this command, since a vPMU is programmed anew at each context switch. A broker costs far less, and `-e ''` counts no events.\n";
+    }
+    let lack = events
+        .iter()
+        .map(String::as_str)
+        .chain([STEAL])
+        .find_map(unknown);
+    if let Some(cause) = lack {
+        text += &format!("\nFor more, see `vpapi doctor`: {}\n", printable(cause));
+    }
+    text + &Advice::alone(record).text(WHOLE)
+}
+
+fn threads(run: &Run) -> String {
+    let Some(busiest) = run.threads.first() else {
+        return "\nNo thread was sampled.\n".into();
+    };
+    let total: f64 = run.threads.iter().map(|own| own.cpu_ns as f64).sum();
+    format!(
+        "\n{}  The busiest thread ran {:.2} times as long as the mean.\n",
+        Table::of("<>>>>>", &rows::threads(run)),
+        busiest.cpu_ns as f64 * run.threads.len() as f64 / total.max(1.0)
+    )
+}

@@ -1,0 +1,156 @@
+//! Starts a command, and measures it to its end.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use vpapi_counters::schedstat;
+
+use super::event_sets::EventSets;
+use super::figures::{PERF_CLOCK, UNWAITED};
+use super::intervals::Intervals;
+use super::plan::{Count, Plan};
+use super::regions::Collector;
+use super::scheduling::Sampler;
+use super::switch_budget::{self, SwitchBudget};
+use super::{mpi, vpmu_cost, whole_guest};
+use crate::child::{CannotRun, Signals, Suspended};
+use crate::exec_watcher::ExecWatcher;
+use crate::record::{Run, names};
+
+pub struct Measurer<'a> {
+    plan: &'a Plan,
+    /// `Auto` becomes what an earlier run has shown to be right.
+    count: Count,
+}
+
+/// The time that the CPUs and the command had had when the counts began.
+struct Start {
+    busy_ns: u64,
+    own_ns: u64,
+}
+
+impl<'a> Measurer<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let count = match plan.count {
+            Count::Auto if plan.rank.is_some() => Count::Threads,
+            count => count,
+        };
+        Self { plan, count }
+    }
+
+    pub fn measure(&mut self, signals: &mut Signals) -> Result<Run> {
+        let program = &self.plan.command[0];
+        let mut command = Command::new(program);
+        command.args(&self.plan.command[1..]);
+        let countable = |name: &&String| vpapi::query(name, &vpapi::Options::default()).is_ok();
+        let for_regions: Vec<_> = self.plan.events.iter().filter(countable).cloned().collect();
+        let collector = Collector::new(&mut command, &for_regions, self.plan.figures.is_virtual)?;
+        // Only rank 0 writes the MPI profile.
+        let profile = (self.plan.rank.unwrap_or(0) == 0).then(|| mpi::Collector::new(&mut command));
+        let suspended = Suspended::spawn(command, signals).context("cannot start a process")?;
+
+        let (mut run, mut sets) = (Run::default(), EventSets::new(suspended.pid));
+        if self.count == Count::Guest {
+            sets.prefer_whole_guest();
+        }
+        for name in &self.plan.events {
+            sets.require(name, &mut run)?;
+        }
+        self.plan.figures.add_to(&mut sets, &mut run);
+        let is_idle = || schedstat::has_more_runnable(1) == Some(false);
+        if self.count == Count::Auto && self.plan.figures.is_virtual && is_idle() {
+            sets.add_standby();
+        }
+        let watcher = sets
+            .follows_command()
+            .then(|| ExecWatcher::start(suspended.pid));
+        let mut watcher = watcher.and_then(Result::ok);
+        let mut sampler = Sampler::new(suspended.pid, true, self.plan.keeps_timeline);
+        let began = sets
+            .may_count_whole_guest()
+            .then(|| Start::of(suspended.pid))
+            .flatten();
+        sets.start(&mut run);
+        let (before, time_of_day) = (whole_guest::cpu_times(), SystemTime::now());
+        let start = Instant::now();
+        sampler.start(start);
+        let mut child = suspended
+            .release()
+            .map_err(|error| CannotRun::new(program, error))?;
+        let mut budget = sets.has_standby().then(SwitchBudget::start).flatten();
+        let mut intervals = self.plan.interval.map(|ms| Intervals::new(start, ms));
+        loop {
+            let checks = budget.iter().map(|own| own.next_check);
+            let checks = checks.chain([sampler.next]);
+            let until = checks.chain(intervals.iter().map(|own| own.next)).min();
+            if child.wait(signals, until)? {
+                break;
+            }
+            (intervals.iter_mut()).for_each(|own| own.print_if_due(|| sets.read()));
+            sampler.sample_if_due(|| sets.read_perf());
+            if budget.take_if(SwitchBudget::is_exceeded).is_some() {
+                self.stop_following(began.as_ref(), &mut sets, &mut run);
+                (watcher.take_if(|_| !sets.follows_command())).map(ExecWatcher::finish);
+            }
+        }
+        let end = Instant::now();
+        let wall_ns = i64::try_from((end - start).as_nanos())?;
+        sets.read_into(&mut run);
+        let times = whole_guest::cpu_times().zip(before);
+        let ended_ns = began.as_ref().and_then(|_| whole_guest::busy_ns());
+        let stopped = sampler.stop(end, &run.values);
+        let busy_ns = times.map(|(now, then)| now.busy_ns.saturating_sub(then.busy_ns));
+        let user_ns = times.map(|(now, then)| now.user_ns.saturating_sub(then.user_ns));
+        if let Some(cause) = watcher.and_then(ExecWatcher::finish) {
+            sets.withdraw_perf_events(&mut run, &cause);
+        }
+
+        let usage;
+        (run.status, usage) = child.reap()?;
+        self.plan
+            .figures
+            .complete(&mut run, wall_ns, busy_ns, &usage, UNWAITED);
+        let others_ns = began.zip(ended_ns).map(|(began, ended_ns)| {
+            let own_ns = (usage.user_ns + usage.system_ns).cast_unsigned();
+            (ended_ns + began.own_ns).saturating_sub(began.busy_ns + own_ns)
+        });
+        let objection = whole_guest::objection(&run, user_ns);
+        if self.plan.count == Count::Auto && sets.prefers_whole_guest() {
+            self.count = objection.as_ref().map_or(Count::Guest, |_| Count::Threads);
+        }
+        sets.judge_whole_guest(&mut run, others_ns, objection.as_deref());
+        if let Some((events, options)) = sets.events_of(vpapi::Source::Vpmu) {
+            let cost = vpmu_cost::estimate(&events, options, usage.switches, &run);
+            (run.values).extend(cost.map(|cost| (names::COUNTING.to_owned(), cost)));
+        }
+        sampler.add_to(&mut run, stopped);
+        collector.add_to(&mut run, time_of_day);
+        if let Some(profile) = profile.flatten() {
+            profile.add_to(&mut run, self.plan.rank.is_some());
+        }
+        Ok(run)
+    }
+
+    /// Counts the whole guest from now on, if the command has been all that ran.
+    fn stop_following(&self, began: Option<&Start>, sets: &mut EventSets, run: &mut Run) {
+        let own_ns = sets.read_one(PERF_CLOCK).map(i64::cast_unsigned);
+        let is_alone =
+            |(own_ns, began): (_, &Start)| switch_budget::has_run_alone(own_ns, began.busy_ns);
+        let unasked =
+            Some(PERF_CLOCK).filter(|&clock| !self.plan.events.iter().any(|name| name == clock));
+        if own_ns.zip(began).is_some_and(is_alone) {
+            sets.stop_following(unasked, run);
+        }
+    }
+}
+
+impl Start {
+    fn of(process: i32) -> Option<Self> {
+        let busy_ns = whole_guest::busy_ns()?;
+        let thread = schedstat::Thread::at(Path::new(&format!("/proc/{process}")));
+        let own_ns = thread.usage()?.busy_ns;
+        Some(Self { busy_ns, own_ns })
+    }
+}
