@@ -23,6 +23,12 @@ fn identity(path: &Path) -> Option<(u64, i64, i64)> {
     (path.metadata().ok()).map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
+/// Whether the user may have made `path` of this rank's number.
+pub fn has_number(path: &Path, rank: u32) -> bool {
+    let text = path.to_string_lossy();
+    (text.split(|c: char| !c.is_ascii_digit())).any(|number| number.parse() == Ok(rank))
+}
+
 fn of_rank(asked: &Path, rank: u32) -> PathBuf {
     let mut name = asked.file_stem().unwrap_or_default().to_owned();
     name.push(format!(".rank{rank}"));
@@ -49,9 +55,7 @@ impl Destination {
     pub fn new(asked: &Path, job: &Job) -> Self {
         let rank = job.rank.filter(|_| job.ranks != Some(1));
         let own = rank.map(|rank| of_rank(asked, rank));
-        let text = asked.to_string_lossy();
-        let mut numbers = text.split(|c: char| !c.is_ascii_digit());
-        let is_named = rank == Some(0) || numbers.any(|number| number.parse().ok() == rank);
+        let is_named = rank.is_none_or(|rank| rank == 0 || has_number(asked, rank));
         let (path, fallback) = match own {
             Some(own) if !is_named => (own, None),
             own => (asked.to_owned(), own),

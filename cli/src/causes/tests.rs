@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::record::Value;
 use crate::record::counts::{CYCLES, INSTRUCTIONS};

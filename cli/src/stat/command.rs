@@ -75,7 +75,7 @@ impl<'a> Measurer<'a> {
         sets.start(&mut run);
         let (before, time_of_day) = (whole_guest::cpu_times(), SystemTime::now());
         let start = Instant::now();
-        sampler.start(start);
+        sampler.start(start, sets.events_of(vpapi::Source::Vpmu).is_some());
         let mut child = suspended
             .release()
             .map_err(|error| CannotRun::new(program, error))?;

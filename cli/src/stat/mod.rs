@@ -31,7 +31,7 @@ use crate::human::duration;
 use crate::output::Output;
 use crate::record::{Description, Record, Run, names};
 use crate::terminal::say;
-use crate::{metrics, show};
+use crate::{destination, metrics, show};
 
 const MAX_EVENTS: usize = 64;
 
@@ -151,7 +151,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     // Thousands of tables would help nobody, so a job that keeps a record prints only that.
     let is_part = is_rank && saver.is_some();
-    if !is_part {
+    let is_own = |(path, rank): (&Path, _)| destination::has_number(path, rank);
+    if !is_part
+        || arguments
+            .output
+            .as_deref()
+            .zip(plan.rank)
+            .is_some_and(is_own)
+    {
         say(show::summary(&record, &plan.events, arguments.per_thread));
     }
     saver.iter_mut().try_for_each(|own| own.save(&record))?;

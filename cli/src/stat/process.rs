@@ -93,7 +93,7 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
     let mut threads = Threads::open(plan, pid, &ids, &mut run)?;
     let mut sampler = Sampler::new(pid, false, plan.keeps_timeline);
     let (before, times, start) = (accounts(&sampler), whole_guest::cpu_times(), Instant::now());
-    sampler.start(start);
+    sampler.start(start, threads.0[0].events_of(vpapi::Source::Vpmu).is_some());
     process.limit_to(&plan.command, signals)?;
     let (mut after, mut intervals) = (before, plan.interval.map(|ms| Intervals::new(start, ms)));
     let mut update = |sampler: &Sampler, process: &Attached| {

@@ -35,23 +35,21 @@ fn without_a_launchers_id_a_rank_that_comes_again_begins_a_new_run() -> Result<(
 }
 
 #[test]
-fn each_rank_of_stat_and_record_has_its_own_file() -> Result<()> {
+fn the_ranks_of_stat_make_one_record_and_those_of_record_a_file_each() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let script = "export PAPI_OUTPUT_DIRECTORY=shared
                   for n in 0 1 2; do rank 7 $n 3 vpapi stat -o run.json -- mortal 1$n kill & done
                   for n in 0 1; do rank 7 $n 2 vpapi record -- true & done; wait
-                  rank 8 0 6 vpapi stat -o more.json -- true; vpapi compare run.json more.json";
+                  for n in 0 1; do rank 8 $n 6 vpapi stat -o more.json -- true; done
+                  vpapi compare run.json more.json";
     let compared = stdout(&mut job(&folder, &format!("{RANK}; {script}"))?)?;
     assert_says(&compared, "number of ranks differs: 3 and 6");
-    for (name, calls) in [("run", 10), ("run.rank1", 11), ("run.rank2", 12)] {
-        let record = read_json(folder.path().join(format!("{name}.json")))?;
-        assert!(record["runs"][0]["missing_ranks"].is_null());
-        assert_eq!(
-            record["runs"][0]["regions"]["step"]["calls"]["value"],
-            calls
-        );
-    }
+    let run = &read_json(folder.path().join("run.json"))?["runs"][0];
+    assert!(run["missing_ranks"].is_null() && run["ranks"][2]["rank"] == 2);
+    assert_eq!(run["regions"]["step"]["calls"]["value"], 10 + 11 + 12);
+    assert_says(&compared, "no figures from 4 of its ranks");
     let exists = |name| folder.path().join(name).exists();
+    assert!(!exists("run.rank1.json") && exists("more.rank1.json"));
     assert!(exists("perf.data") && exists("perf.rank1.data") && !exists("perf.data.old"));
     Ok(())
 }

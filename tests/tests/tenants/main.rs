@@ -2,14 +2,17 @@
 
 mod causes;
 mod commands;
+mod findings;
 mod inputs;
 mod install;
 mod jobs;
 mod lab;
 mod mpi;
+mod nodes;
 mod packages;
 mod page;
 mod python;
+mod running;
 mod stock;
 mod support;
 mod survival;

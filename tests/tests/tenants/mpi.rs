@@ -99,6 +99,11 @@ fn check(name: &'static str) -> Result<()> {
             .map(|(name, tally)| (&**name, whole(&tally["calls"]), whole(&tally["bytes"])));
         assert_eq!(traffic.collect::<Vec<_>>(), TRAFFIC);
 
+        let sizes = serde_json::json!([{"from_bytes": 512, "calls": 20}]);
+        assert_eq!(json["functions"]["MPI_Send"]["sizes"], sizes);
+        let site = &json["sites"][0];
+        assert!(site["file"] == "a.out" && site["calls"] == 20, "{site}");
+
         assert_says(&text, &format!("The others waited for rank {slow}"));
         assert_eq!(json["waited_for"][0]["rank"], slow);
         assert_eq!(json["waited_for"][1], Value::Null);

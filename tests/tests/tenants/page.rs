@@ -104,5 +104,10 @@ fn the_page_shows_its_charts_and_names_in_chromium() -> Result<()> {
     let [short, long] = [0, 1].map(|bar| number(&found["bars"][bar]));
     assert!(long > 200.0 && short < long, "{found}");
     assert!(number(&found["waiting"]) > 100.0, "{found}");
+    assert!(
+        number(&found["lines"]) > 500.0 && found["lanes"] == 3,
+        "{found}"
+    );
+    assert_eq!(found["phone_overflow"], 0);
     Ok(())
 }

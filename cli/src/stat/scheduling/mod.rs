@@ -24,6 +24,8 @@ use crate::record::{CPU, IO, Run, Value, Values, whole};
 
 /// Samples are at least this far apart, and so many times their own cost.
 const PERIOD: (Duration, u32) = (Duration::from_millis(50), 500);
+/// Each sample interrupts the command, whose vPMU is then programmed anew. So it gets fewer.
+const VPMU_PERIOD: Duration = Duration::from_millis(500);
 const UNSEEN: &str = "its threads or processes end too soon to be sampled";
 const NO_CGROUP: &str = "it needs cgroup version 2";
 
@@ -42,6 +44,7 @@ pub struct Sampler {
     last: Instant,
     /// What the previous sample cost. One that steal has lengthened must not delay the next.
     cost: Duration,
+    is_on_vpmu: bool,
     cpus: Vec<u32>,
     before: Surroundings,
     /// The cgroups that have a quota, each with the time that it had been throttled.
@@ -84,6 +87,7 @@ impl Sampler {
             start: now,
             last: now,
             cost: Duration::MAX,
+            is_on_vpmu: false,
             cpus,
             before: Surroundings::default(),
             quotas: group
@@ -102,7 +106,8 @@ impl Sampler {
         sampler
     }
 
-    pub fn start(&mut self, start: Instant) {
+    pub fn start(&mut self, start: Instant, is_on_vpmu: bool) {
+        self.is_on_vpmu = is_on_vpmu;
         (self.start, self.last, self.next) = (start, start, start + PERIOD.0);
     }
 
@@ -166,7 +171,11 @@ impl Sampler {
         let usual = cost.min(std::mem::replace(&mut self.cost, cost));
         // Uneven periods do not fall into step with the job's own, or with those of its quota.
         let jitter = 1.0 + f64::from(u32::try_from(ns % 64).unwrap_or(0)) / 256.0;
-        self.next = now + (usual * PERIOD.1).max(PERIOD.0).mul_f64(jitter);
+        let least = match self.is_on_vpmu {
+            true => (2 * (now - self.start)).clamp(PERIOD.0, VPMU_PERIOD),
+            false => PERIOD.0,
+        };
+        self.next = now + (usual * PERIOD.1).max(least).mul_f64(jitter);
         true
     }
 

@@ -1,0 +1,84 @@
+//! Jobs on many nodes.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use vpapi_tests::stdout;
+
+use crate::support::*;
+
+/// Each node has a CPU of its own. For the second record, a rival runs on that of node b.
+const UNDER_SLURM: &str = r#"
+    export UCX_TLS=self,sm
+    mpicc.mpich -O2 $CHECKOUT/tests/programs/steps.c -o steps; MPICC=mpicc.mpich vpapi-mpi-build > /dev/null
+    take() { srun -N 2 sh -c "exec taskset -c \$SLURM_PROCID vpapi stat -r 3 -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 50000000"; }
+    take quiet
+    taskset -c 1 sh -c 'while :; do :; done' & trap "kill $!" EXIT
+    take slow
+    vpapi compare quiet slow; vpapi compare quiet slow --json > comparison.json
+    PYTHONPATH=$STAGE/python /usr/bin/python3 -Bc 'import pandas, vpapi
+ranks = pandas.DataFrame(vpapi.load("slow")["ranks"])
+print("most in MPI:", ranks[ranks.name == "mpi_ns"].groupby("host").value.mean().idxmax())'
+"#;
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn under_slurm_the_slow_node_of_an_mpi_job_is_named() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut slurm = job(&folder, "$CHECKOUT/tests/slurm \"$SCRIPT\"")?;
+    let output = stdout(slurm.env("SCRIPT", UNDER_SLURM))?;
+    println!("{output}");
+    let comparison = &read_json(folder.path().join("comparison.json"))?["comparisons"][0];
+    let late = &comparison["stragglers"][0];
+    assert_eq!((&late["host"], &late["ranks"]), (&json!("b"), &json!([1])));
+    assert!(late["by_steal"] != true && comparison["stragglers"][1].is_null());
+    assert_says(&output, "1. Node b held the job up");
+    assert_says(&output, "most in MPI: a");
+    let record = read_json(folder.path().join("slow"))?;
+    assert_eq!(
+        record["runs"][2]["mpi"]["functions"]["MPI_Allreduce"]["calls"],
+        20
+    );
+    Ok(())
+}
+
+/// All but rank 0 of a job of 64 nodes are copies of one real record. Rank 0 then runs, and merges.
+#[test]
+fn of_4096_ranks_those_that_suffer_steal_are_named_on_a_short_page() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let rank = "export SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4096 SLURMD_NODENAME=node0; SLURM_PROCID";
+    stdout(&mut job(
+        &folder,
+        &format!("{rank}=1 vpapi stat -o seed -- sleep 0.3"),
+    )?)?;
+    let mut record = read_json(folder.path().join("seed.rank1"))?;
+    for (name, stolen_ns) in [("quiet", 0), ("slow", 30_000_000_000_i64)] {
+        for number in 1..4096 {
+            let steal = if number / 64 == 41 { stolen_ns } else { 0 };
+            (record["job"]["rank"], record["host"]) =
+                (number.into(), format!("node{}", number / 64).into());
+            let values = &mut record["runs"][0]["values"];
+            values["wall_ns"]["value"] = (60_000_000_000 + stolen_ns).into();
+            values["steal_ns"] = json!({"value": steal, "source": "kernel"});
+            fs::write(
+                folder.path().join(format!("{name}.rank{number}")),
+                record.to_string(),
+            )?;
+        }
+        stdout(&mut job(
+            &folder,
+            &format!("{rank}=0 vpapi stat -o {name} -- sleep 0.1"),
+        )?)?;
+    }
+    assert!(!folder.path().join("slow.rank4095").exists());
+    let json = stdout(&mut vpapi_in(
+        &folder,
+        "compare quiet slow --json --html page",
+    )?)?;
+    let late = &serde_json::from_str::<Value>(&json)?["comparisons"][0]["stragglers"];
+    assert!(late[0]["host"] == "node41" && late[0]["by_steal"] == true && late[1].is_null());
+    assert_eq!(late[0]["ranks"], json!(Vec::from_iter(41 * 64..42 * 64)));
+    assert!(fs::read_to_string(folder.path().join("page"))?.len() < 30_000);
+    Ok(())
+}
