@@ -2,6 +2,7 @@
 
 mod comparing;
 mod costs;
+mod debian;
 mod exceptions;
 mod local_agent;
 mod measured;
@@ -15,6 +16,7 @@ mod tables;
 
 pub use comparing::{Records, Work, explain_a_slow_vm, vpapi};
 pub use costs::{Cost, Costs};
+pub use debian::debian_programs;
 pub use exceptions::Exceptions;
 pub use measured::Measured;
 pub use places::{Place, Places, command};

@@ -4,7 +4,8 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use vpapi_tests::stdout;
+use vpapi_lab::{Arch, Cmd, Guest, GuestSpec, Host};
+use vpapi_tests::{command, debian_programs, host_spec, stdout};
 
 use crate::support::*;
 
@@ -40,6 +41,65 @@ fn under_slurm_the_slow_node_of_an_mpi_job_is_named() -> Result<()> {
         record["runs"][2]["mpi"]["functions"]["MPI_Allreduce"]["calls"],
         20
     );
+    Ok(())
+}
+
+/// In place of ssh, mpirun leaves the command for the other guest in a file.
+const MPIRUN: &str = r#"rm -f remote; printf '#!/bin/sh\nshift; echo "$@" > draft; mv draft remote; exec sleep 99' > rsh
+    chmod +x rsh; mpirun.openmpi --allow-run-as-root --leave-session-attached --mca plm_rsh_agent $PWD/rsh \
+    --mca pml ob1 --mca btl self,tcp -H a,b vpapi stat -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 3000000"#;
+const THROTTLE: &str = "cd /sys/fs/cgroup; [ -e cgroup.procs ] || mount -t cgroup2 none .; cd $PWD
+    echo +cpu > cgroup.subtree_control; mkdir vm; echo 4000 20000 > vm/cpu.max; echo $1 > vm/cgroup.procs";
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn an_mpi_job_across_two_guests_names_the_one_that_suffers_steal() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let build = "mpicc.openmpi -O2 $CHECKOUT/tests/programs/steps.c -o steps
+                 MPICC=mpicc.openmpi vpapi-mpi-build; strip libvpapi-mpi.so";
+    stdout(&mut job(&folder, build)?)?;
+    let specs = [("a", 3), ("b", 4)].map(|(name, cid)| GuestSpec {
+        name: name.into(),
+        cid,
+        tap: true,
+        ..GuestSpec::default()
+    });
+    let (host, [a, b]) = Host::boot_with(host_spec(Arch::Amd64, &[])?, specs)?;
+    host.sysctl("net.ipv4.ip_forward", 1)?;
+    let archive = debian_programs(Arch::Amd64)?;
+    for guest in [&a, &b] {
+        guest.check(command("busybox tar -x").dir("/").stdin(&*archive))?;
+        for file in ["steps", "libvpapi-mpi.so"] {
+            guest.put(folder.path().join(file))?;
+        }
+        guest.check(Cmd::sh(format!(
+            "hostname {}; printf '{} a\\n{} b\\n' >> /etc/hosts; ip route replace default via {}",
+            guest.spec().name,
+            a.address(),
+            b.address(),
+            guest.host_address()
+        )))?;
+    }
+    let take = |name: &str| -> Result<()> {
+        let mut mpirun = a.spawn(Cmd::sh(MPIRUN).arg(name))?;
+        let wait =
+            "for try in $(seq 100); do sleep 0.1; cat remote && rm remote && exit; done; exit 1";
+        let remote = a.check(Cmd::sh(wait));
+        let _daemon = remote.map(|line| b.spawn(Cmd::sh(line)));
+        let output = mpirun.wait()?;
+        assert_eq!(output.status, 0, "{output}");
+        let fetch = |guest: &Guest, file: &str| {
+            anyhow::Ok(fs::write(folder.path().join(file), guest.read(file)?)?)
+        };
+        fetch(&a, name).and(fetch(&b, &format!("{name}.rank1")))
+    };
+    take("quiet")?;
+    host.check(Cmd::sh(THROTTLE).arg(b.pid()?.to_string()))?;
+    take("slow")?;
+    let text = stdout(&mut vpapi_in(&folder, "compare quiet slow")?)?;
+    println!("{text}");
+    assert_says(&text, "Node b held the job up");
+    assert_says(&text, "and the cause is steal");
     Ok(())
 }
 

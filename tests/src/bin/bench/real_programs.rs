@@ -1,14 +1,11 @@
 //! Programs from Debian's packages under `vpapi stat`: their slowdown through the broker, and their
 //! brokered count against bare metal's.
 
-use std::process::Command;
-
 use anyhow::Result;
 use vpapi_lab::{Cmd, Machine};
 use vpapi_tests::slowdowns::{percent, settle, stat_run, stat_value};
-use vpapi_tests::{Places, checkout, command, median, stdout, table, thousands};
+use vpapi_tests::{Places, checkout, command, debian_programs, median, table, thousands};
 
-const PACKAGES: [&str; 4] = ["ngspice", "openmpi-bin", "pigz", "tree-ppuzzle"];
 const JOBS: [(&str, &str); 4] = [
     ("ngspice", "a circuit solver, 2 OpenMP threads"),
     ("tree-ppuzzle", "phylogeny, 2 MPI ranks"),
@@ -37,12 +34,7 @@ fn real_ns(guest: &Machine, job: &str, wrapper: &str) -> Result<f64> {
 
 pub fn under_stat(lab: &Places) -> Result<()> {
     let arch = lab.host.arch();
-    let archive = checkout().join(format!("target/debian-programs-{arch}.tar"));
-    if !archive.exists() {
-        let mut script = Command::new(checkout().join("tests/debian-programs"));
-        stdout(script.arg(arch.name()).arg(&archive).args(PACKAGES))?;
-    }
-    let archive = std::fs::read(archive)?;
+    let archive = debian_programs(arch)?;
     install(&lab.host, &archive)?;
     install(&lab.plain, &archive)?;
     let header = [
