@@ -231,6 +231,22 @@ pub const RULES: &[Rule] = &[
         change: "look at what it waits for: the network, a pipe, another process or a timer",
     },
     Rule {
+        id: "waiting",
+        title: "The job was off the CPU for longer",
+        causes: &[Waiting],
+        evidence: |case, _| {
+            let is_undivided = case.baseline.is_some() && case.growth(CPU_WAIT).is_none();
+            let time = case
+                .told(RAN)
+                .filter(|_| is_undivided && case.now(MPI).is_none())?;
+            Some(format!(
+                "CPU time is {time}, and real time is {}",
+                case.told(WALL)?
+            ))
+        },
+        change: "to learn for what, run `vpapi stat` on the program that does the work, on both sides",
+    },
+    Rule {
         id: "host_overhead",
         title: "The host worked for the VM",
         causes: &[HostOverhead],

@@ -47,11 +47,14 @@ fn plot(
     let Some(top) = levels.reduce(f64::max) else {
         return String::new();
     };
+    if top <= 0.0 {
+        return format!("<figure><figcaption>{}</figcaption></figure>\n", label(top));
+    }
     let line = |(side, steps): &(&str, Steps)| {
         let (x, mut path) = (|ns: f64| 1000.0 * ns / longest, String::new());
         let mut reached = None;
         for &([start, end], level) in steps {
-            let y = 100.0 - 100.0 * level / top.max(f64::MIN_POSITIVE);
+            let y = 100.0 - 100.0 * level / top;
             if reached.replace(end) != Some(start) {
                 path += &format!(
                     "{}M{:.1} 100",
@@ -91,7 +94,10 @@ pub fn timelines(sides: &[(&str, &str, &Timeline)]) -> String {
     };
     for (title, name, per, factor, unit) in CHARTS {
         let lines = of_each(&|own| steps(own, own.series.get(name), per));
-        let label = |top: f64| format!("{title} <small>0 to {}{unit}</small>", si(top * factor));
+        let label = |top: f64| match top > 0.0 {
+            true => format!("{title} <small>0 to {}{unit}</small>", si(top * factor)),
+            false => format!("{title} <small>none</small>"),
+        };
         html += &plot("series", &lines, longest, label);
     }
     let regions: BTreeSet<_> = sides

@@ -2,6 +2,7 @@
 //!
 //! This needs no perf, and adds nothing to the command's context switches.
 
+mod budget;
 mod history;
 mod tasks;
 mod waits;
@@ -9,11 +10,11 @@ mod waits;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
 use vpapi_counters::host::Cgroup;
 use vpapi_counters::machine::Machine;
 use vpapi_counters::steal;
 
+use self::budget::Budget;
 use self::history::History;
 use self::tasks::Tasks;
 use self::waits::Waits;
@@ -22,8 +23,7 @@ use crate::record::counts::{CYCLES, INSTRUCTIONS, with_common_names};
 use crate::record::names::*;
 use crate::record::{CPU, IO, Run, Value, Values, whole};
 
-/// Samples are at least this far apart, and so many times their own cost.
-const PERIOD: (Duration, u32) = (Duration::from_millis(50), 500);
+const PERIOD: Duration = Duration::from_millis(50);
 /// Each sample interrupts the command, whose vPMU is then programmed anew. So it gets fewer.
 const VPMU_PERIOD: Duration = Duration::from_millis(500);
 const UNSEEN: &str = "its threads or processes end too soon to be sampled";
@@ -42,8 +42,8 @@ pub struct Sampler {
     pub tasks: Tasks,
     start: Instant,
     last: Instant,
-    /// What the previous sample cost. One that steal has lengthened must not delay the next.
-    cost: Duration,
+    /// For the threads, and for the timeline's counts.
+    budgets: [Budget; 2],
     is_on_vpmu: bool,
     cpus: Vec<u32>,
     before: Surroundings,
@@ -52,12 +52,6 @@ pub struct Sampler {
     waits: Waits,
     ran_ns: u64,
     history: Option<History>,
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime)
-        .try_into()
-        .unwrap_or_default()
 }
 
 fn throttled_ns(group: &Cgroup) -> u64 {
@@ -86,7 +80,7 @@ impl Sampler {
             tasks: Tasks::of(pid, is_new),
             start: now,
             last: now,
-            cost: Duration::MAX,
+            budgets: Default::default(),
             is_on_vpmu: false,
             cpus,
             before: Surroundings::default(),
@@ -108,7 +102,7 @@ impl Sampler {
 
     pub fn start(&mut self, start: Instant, is_on_vpmu: bool) {
         self.is_on_vpmu = is_on_vpmu;
-        (self.start, self.last, self.next) = (start, start, start + PERIOD.0);
+        (self.start, self.last, self.next) = (start, start, start + PERIOD);
     }
 
     fn surroundings(&self) -> Surroundings {
@@ -144,12 +138,12 @@ impl Sampler {
         .collect()
     }
 
-    fn advance(&mut self, now: Instant, is_last: bool) {
+    fn advance(&mut self, now: Instant) {
         let ns = nanoseconds(now - std::mem::replace(&mut self.last, now));
         let (steps, has_lost_some) = self.tasks.advance(ns);
         self.ran_ns += steps.iter().map(|step| step.run_ns).sum::<u64>();
-        // Threads take their accounts with them, so the earlier intervals stand in for the last.
-        if !(is_last && has_lost_some) || self.waits.is_empty() {
+        // A thread that ends takes its accounts with it, so the other intervals stand in for this one.
+        if !has_lost_some || self.waits.is_empty() {
             self.waits.add(ns, &steps, self.cpus.len());
         }
     }
@@ -160,28 +154,29 @@ impl Sampler {
         if now < self.next {
             return false;
         }
-        let (began, ns) = (cpu_time(), nanoseconds(now - self.start).cast_signed());
-        self.advance(now, false);
-        let is_due = self.history.as_ref().is_some_and(|own| own.is_due(ns));
-        let totals = is_due.then(|| self.totals(&read()));
-        if let Some((totals, history)) = totals.zip(self.history.as_mut()) {
-            history.add(ns, totals);
+        let (ns, [mut threads, mut counts]) =
+            (nanoseconds(now - self.start).cast_signed(), self.budgets);
+        threads.spend(|| self.advance(now));
+        if counts.is_available() && self.history.as_ref().is_some_and(|own| own.is_due(ns)) {
+            let totals = counts.spend(|| self.totals(&read()));
+            if let Some(history) = &mut self.history {
+                history.add(ns, totals);
+            }
         }
-        let cost = cpu_time().saturating_sub(began);
-        let usual = cost.min(std::mem::replace(&mut self.cost, cost));
+        self.budgets = [threads, counts];
         // Uneven periods do not fall into step with the job's own, or with those of its quota.
         let jitter = 1.0 + f64::from(u32::try_from(ns % 64).unwrap_or(0)) / 256.0;
         let least = match self.is_on_vpmu {
-            true => (2 * (now - self.start)).clamp(PERIOD.0, VPMU_PERIOD),
-            false => PERIOD.0,
+            true => (2 * (now - self.start)).clamp(PERIOD, VPMU_PERIOD),
+            false => PERIOD,
         };
-        self.next = now + (usual * PERIOD.1).max(least).mul_f64(jitter);
+        self.next = now + threads.pause().max(least).mul_f64(jitter);
         true
     }
 
     /// The last sample. The command has ended, and has not been reaped.
     pub fn stop(&mut self, end: Instant, values: &Values) -> Stopped {
-        self.advance(end, true);
+        self.advance(end);
         let throttled = |groups: &Vec<(Cgroup, u64)>| {
             let each = groups
                 .iter()

@@ -6,6 +6,8 @@ use crate::record::names::*;
 
 /// The samples must have seen this share of the CPU time, less this many nanoseconds.
 const COVERAGE: (f64, f64) = (0.8, 10e6);
+/// And their intervals must make up a third of the real time.
+const MOST_SCALED: f64 = 3.0;
 /// A shorter interval says little about how many threads ran at once.
 const SHORTEST_NS: f64 = 20e6;
 
@@ -83,7 +85,10 @@ impl Waits {
     /// The figures, unless much of the CPU time was that of tasks that no sample has seen.
     pub fn figures(&self, totals: &Totals) -> Option<Vec<(&'static str, f64)>> {
         let scale = totals.wall_ns / self.ns;
-        if self.is_empty() || self.ran * scale < COVERAGE.0 * totals.accounted_ns - COVERAGE.1 {
+        if self.is_empty()
+            || scale > MOST_SCALED
+            || self.ran * scale < COVERAGE.0 * totals.accounted_ns - COVERAGE.1
+        {
             return None;
         }
         let threads = (self.ran / self.running).max(1.0);
