@@ -102,7 +102,12 @@ fn check(name: &'static str) -> Result<()> {
         let sizes = serde_json::json!([{"from_bytes": 512, "calls": 20}]);
         assert_eq!(json["functions"]["MPI_Send"]["sizes"], sizes);
         let site = &json["sites"][0];
-        assert!(site["file"] == "a.out" && site["calls"] == 20, "{site}");
+        // MPICH's mpi_f08 reaches us only through its own library, for calls that have a buffer.
+        let is_direct = (name, flag) != ("mpich", "-DF08");
+        assert_eq!(
+            (site["file"] == "a.out", &site["calls"]),
+            (is_direct, &20.into())
+        );
 
         assert_says(&text, &format!("The others waited for rank {slow}"));
         assert_eq!(json["waited_for"][0]["rank"], slow);

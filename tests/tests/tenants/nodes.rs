@@ -13,7 +13,7 @@ use crate::support::*;
 const UNDER_SLURM: &str = r#"
     export UCX_TLS=self,sm
     mpicc.mpich -O2 $CHECKOUT/tests/programs/steps.c -o steps; MPICC=mpicc.mpich vpapi-mpi-build > /dev/null
-    take() { srun -N 2 sh -c "exec taskset -c \$SLURM_PROCID vpapi stat -r 3 -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 50000000"; }
+    take() { srun -N 2 sh -c "exec taskset -c \$SLURM_PROCID vpapi stat -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 300000000"; }
     take quiet
     taskset -c 1 sh -c 'while :; do :; done' & trap "kill $!" EXIT
     take slow
@@ -38,15 +38,15 @@ fn under_slurm_the_slow_node_of_an_mpi_job_is_named() -> Result<()> {
     assert_says(&output, "most in MPI: a");
     let record = read_json(folder.path().join("slow"))?;
     assert_eq!(
-        record["runs"][2]["mpi"]["functions"]["MPI_Allreduce"]["calls"],
+        record["runs"][0]["mpi"]["functions"]["MPI_Allreduce"]["calls"],
         20
     );
     Ok(())
 }
 
 /// In place of ssh, mpirun leaves the command for the other guest in a file.
-const MPIRUN: &str = r#"rm -f remote; printf '#!/bin/sh\nshift; echo "$@" > draft; mv draft remote; exec sleep 99' > rsh
-    chmod +x rsh; mpirun.openmpi --allow-run-as-root --leave-session-attached --mca plm_rsh_agent $PWD/rsh \
+const RSH: &str = r#"printf '#!/bin/sh\nshift; echo "$@" > draft; mv draft remote; exec sleep 99' > rsh; chmod +x rsh"#;
+const MPIRUN: &str = r#"mpirun.openmpi --allow-run-as-root --leave-session-attached --mca plm_rsh_agent $PWD/rsh \
     --mca pml ob1 --mca btl self,tcp -H a,b vpapi stat -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 3000000"#;
 const THROTTLE: &str = "cd /sys/fs/cgroup; [ -e cgroup.procs ] || mount -t cgroup2 none .; cd $PWD
     echo +cpu > cgroup.subtree_control; mkdir vm; echo 4000 20000 > vm/cpu.max; echo $1 > vm/cgroup.procs";
@@ -69,6 +69,7 @@ fn an_mpi_job_across_two_guests_names_the_one_that_suffers_steal() -> Result<()>
     let archive = debian_programs(Arch::Amd64)?;
     for guest in [&a, &b] {
         guest.check(command("busybox tar -x").dir("/").stdin(&*archive))?;
+        guest.check(Cmd::sh(RSH))?;
         for file in ["steps", "libvpapi-mpi.so"] {
             guest.put(folder.path().join(file))?;
         }
@@ -85,9 +86,14 @@ fn an_mpi_job_across_two_guests_names_the_one_that_suffers_steal() -> Result<()>
         let wait =
             "for try in $(seq 100); do sleep 0.1; cat remote && rm remote && exit; done; exit 1";
         let remote = a.check(Cmd::sh(wait));
-        let _daemon = remote.map(|line| b.spawn(Cmd::sh(line)));
-        let output = mpirun.wait()?;
-        assert_eq!(output.status, 0, "{output}");
+        let mut daemon = b.spawn(Cmd::sh(remote?))?;
+        for _ in 0..40 {
+            if mpirun.is_running()? {
+                a.check(command("sleep 0.5"))?;
+            }
+        }
+        let output = mpirun.kill()?;
+        assert_eq!(output.status, 0, "{output}\n{}", daemon.peek()?);
         let fetch = |guest: &Guest, file: &str| {
             anyhow::Ok(fs::write(folder.path().join(file), guest.read(file)?)?)
         };
