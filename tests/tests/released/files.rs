@@ -60,6 +60,10 @@ fn compare_reads_every_figure_of_a_run_record() -> Result<()> {
     assert_eq!(comparison["runs"][0], runs.len());
     let wholes: Vec<_> = runs.iter().map(|run| &run["values"]).collect();
     assert_means(&comparison["whole"], &wholes);
+    let waits = comparison["whole"]["causes"][4]["parts"]
+        .as_array()
+        .context("no parts")?;
+    assert!(waits.len() == 4 && waits.iter().all(|part| part["ns"].is_null()));
     for region in ["solve", "save"] {
         let values: Vec<_> = runs.iter().map(|run| &run["regions"][region]).collect();
         assert_means(&comparison["regions"][region], &values);

@@ -66,7 +66,9 @@ fn a_journal_that_is_cut_anywhere_keeps_its_whole_blocks() {
     let (mut writer, mut ends) = (writer(&folder.path().join("journal")), Vec::new());
     for count in [0, 3, 6] {
         append(&mut writer, 0, count.max(3) - 3..count);
-        ends.push((fs::read(writer.path()).unwrap().len(), count));
+        // A block of regions is whole without the block of its time, which follows it.
+        let time = if count > 0 { 16 } else { 0 };
+        ends.push((fs::read(writer.path()).unwrap().len() - time, count));
     }
     writer.mark_end(true).unwrap();
     let bytes = fs::read(writer.path()).unwrap();
@@ -112,7 +114,11 @@ fn version_1_keeps_its_bytes_and_a_later_one_is_refused() {
     let expected = [19, 0, 0, 0, 6, 0, 0, 0, 20, 4, 2, b'a', 0xd8, 4];
     let mut written = Vec::<u8>::new();
     batch.take(3, |block| written.extend(block));
-    assert_eq!(written, expected);
+    assert_eq!(written[..14], expected);
+    assert_eq!(
+        (&written[14..22], written.len()),
+        (&[3, 0, 0, 0, 8, 0, 0, 0][..], 30)
+    );
 
     let later = br#"{"format":"vpapi-journal","version":2,"description":0}"#;
     let error = Journal::of(None, 0, later.to_vec()).err().unwrap();
