@@ -4,8 +4,12 @@
 #![allow(dead_code, unused_imports)]
 
 // The command is no library, so its modules are compiled again here.
+#[path = "../../cli/src/destination.rs"]
+mod destination;
 #[path = "../../cli/src/import/mod.rs"]
 mod import;
+#[path = "../../cli/src/metrics.rs"]
+mod metrics;
 #[path = "../../cli/src/record/mod.rs"]
 mod record;
 #[path = "../../cli/src/terminal.rs"]
