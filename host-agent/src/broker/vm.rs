@@ -16,6 +16,9 @@ use super::probe::{Detail, RING_RECORDS, Sink, Wanted};
 
 /// The records that are read between two turns of other VMs.
 const SLICE_RECORDS: usize = 128;
+/// With more sessions than this for each vCPU, their threads share the vCPUs, and only the whole
+/// timeline tells them apart. Their own start is enough to put a vCPU over its budget.
+const CROWDED: usize = 8;
 
 pub struct Vm {
     pub pool: CounterPool,
@@ -86,7 +89,9 @@ impl Vm {
     /// The exits that the sessions need. `None` if the last has just ended, since another often follows.
     pub fn wanted(&self) -> Option<Wanted> {
         let idle = || self.pool.is_idle().then_some(Detail::Marks);
+        let is_crowded = self.details.len() > CROWDED * self.pool.probes.len().max(1);
         let detail = match self.details.values().max().copied().or_else(idle)? {
+            Detail::Switches if is_crowded => Detail::All,
             detail if self.marks_exit => detail,
             // Without addresses, it takes a halt to show which vCPU is behind a CPU.
             Detail::Marks => Detail::Switches,
