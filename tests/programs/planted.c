@@ -60,11 +60,15 @@ static void read_clock(void) {
     }
 }
 
-/* Each round has 4 instructions, and 8 floating-point operations. */
+/* Each round has 4 instructions, and 8 floating-point operations. It prints the nanoseconds of all. */
 static void multiply(void) {
 #if defined(__x86_64__)
+    struct timespec start, end;
+    clock_gettime(CLOCK_MONOTONIC, &start);
     __asm__ volatile("vzeroall; 1: vmulpd %%ymm0, %%ymm0, %%ymm1; vaddpd %%ymm0, %%ymm0, %%ymm2; dec %0; jnz 1b; vzeroupper"
                      : "+r"(amount) : : "cc", "xmm0", "xmm1", "xmm2");
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    printf("%lld\n", (end.tv_sec - start.tv_sec) * 1000000000LL + end.tv_nsec - start.tv_nsec);
 #else
     abort();
 #endif

@@ -82,6 +82,9 @@ impl<'a> Measurer<'a> {
         let mut budget = sets.has_standby().then(SwitchBudget::start).flatten();
         let mut intervals = self.plan.interval.map(|ms| Intervals::new(start, ms));
         loop {
+            if sets.counts_whole_guest() {
+                sampler.slow_down();
+            }
             let checks = budget.iter().map(|own| own.next_check);
             let checks = checks.chain([sampler.next]);
             let until = checks.chain(intervals.iter().map(|own| own.next)).min();

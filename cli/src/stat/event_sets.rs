@@ -149,7 +149,11 @@ impl EventSets {
 
     /// Whether some counts are, or may become, those of the whole guest.
     pub fn may_count_whole_guest(&self) -> bool {
-        self.has_standby() || self.sets.iter().any(|(_, set)| is_whole_guest(set))
+        self.has_standby() || self.counts_whole_guest()
+    }
+
+    pub fn counts_whole_guest(&self) -> bool {
+        self.sets.iter().any(|(_, set)| is_whole_guest(set))
     }
 
     /// The count so far of one event.

@@ -94,6 +94,9 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
     let mut sampler = Sampler::new(pid, false, plan.keeps_timeline);
     let (before, times, start) = (accounts(&sampler), whole_guest::cpu_times(), Instant::now());
     sampler.start(start, threads.0[0].events_of(vpapi::Source::Vpmu).is_some());
+    if threads.0[0].counts_whole_guest() {
+        sampler.slow_down();
+    }
     process.limit_to(&plan.command, signals)?;
     let (mut after, mut intervals) = (before, plan.interval.map(|ms| Intervals::new(start, ms)));
     let mut update = |sampler: &Sampler, process: &Attached| {

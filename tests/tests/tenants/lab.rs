@@ -88,9 +88,10 @@ fn doctor_and_events_tell_each_place_and_exec_counts_there(lab: &Places) -> Resu
         assert!(lacks.iter().all(|lack| lack["fixes"][0].is_string()));
         let expected: &[&str] = match place {
             Place::Bare => &[],
-            Place::Vpmu => &["broker"],
-            Place::Broker => &["pmu"],
-            Place::Alone => &["pmu", "broker", "instructions"],
+            // A kernel with so little memory turns huge pages off.
+            Place::Vpmu => &["broker", "huge-pages"],
+            Place::Broker => &["pmu", "huge-pages"],
+            Place::Alone => &["pmu", "broker", "instructions", "huge-pages"],
         };
         assert_eq!(
             lacks

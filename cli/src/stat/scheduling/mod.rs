@@ -26,6 +26,8 @@ use crate::record::{CPU, IO, Run, Value, Values, whole};
 const PERIOD: Duration = Duration::from_millis(50);
 /// Each sample interrupts the command, whose vPMU is then programmed anew. So it gets fewer.
 const VPMU_PERIOD: Duration = Duration::from_millis(500);
+/// Where the whole guest is counted, a sample's own instructions are in the command's count.
+const WHOLE_GUEST_PERIOD: Duration = Duration::from_secs(1);
 const UNSEEN: &str = "its threads or processes end too soon to be sampled";
 const NO_CGROUP: &str = "it needs cgroup version 2";
 
@@ -45,6 +47,7 @@ pub struct Sampler {
     /// For the threads, and for the timeline's counts.
     budgets: [Budget; 2],
     is_on_vpmu: bool,
+    is_counted: bool,
     cpus: Vec<u32>,
     before: Surroundings,
     /// The cgroups that have a quota, each with the time that it had been throttled.
@@ -82,6 +85,7 @@ impl Sampler {
             last: now,
             budgets: Default::default(),
             is_on_vpmu: false,
+            is_counted: false,
             cpus,
             before: Surroundings::default(),
             quotas: group
@@ -103,6 +107,11 @@ impl Sampler {
     pub fn start(&mut self, start: Instant, is_on_vpmu: bool) {
         self.is_on_vpmu = is_on_vpmu;
         (self.start, self.last, self.next) = (start, start, start + PERIOD);
+    }
+
+    /// Samples seldom from now on, since the whole guest is counted.
+    pub fn slow_down(&mut self) {
+        (self.is_counted, self.next) = (true, self.last + WHOLE_GUEST_PERIOD);
     }
 
     fn surroundings(&self) -> Surroundings {
@@ -167,6 +176,7 @@ impl Sampler {
         // Uneven periods do not fall into step with the job's own, or with those of its quota.
         let jitter = 1.0 + f64::from(u32::try_from(ns % 64).unwrap_or(0)) / 256.0;
         let least = match self.is_on_vpmu {
+            _ if self.is_counted => WHOLE_GUEST_PERIOD,
             true => (2 * (now - self.start)).clamp(PERIOD, VPMU_PERIOD),
             false => PERIOD,
         };
