@@ -58,6 +58,9 @@ impl SwitchBudget {
     /// Whether this machine's recent timeslices were too short.
     pub fn is_exceeded(&mut self) -> bool {
         let now = Instant::now();
+        if now < self.next_check {
+            return false;
+        }
         self.next_check = now + ((now - self.began) / 2).clamp(INTERVALS[0], INTERVALS[1]);
         let Some(after) = totals() else {
             return false;
