@@ -33,11 +33,12 @@ pub fn stat_without_perf(lab: &Places) -> Result<f64> {
     Ok(percent(count(&lab.plain, true)?, count(&lab.host, false)?))
 }
 
-/// A thread that naps 1, 20 and 200 times, where perf is forbidden.
+/// Three runs each of a thread that naps 1, 20 and 200 times, where perf is forbidden.
 pub fn naps_without_perf(lab: &Places) -> Result<Vec<Measured>> {
+    let runs = [1, 20, 200].into_iter().flat_map(|naps| [naps; 3]);
     let counts =
-        [1, 20, 200].map(|naps| counts_without_perf(&lab.plain, &format!("-n 20000000 -z {naps}")));
-    Ok(counts.into_iter().collect::<Result<Vec<_>>>()?.concat())
+        runs.map(|naps| counts_without_perf(&lab.plain, &format!("-n 20000000 -z {naps}")));
+    Ok(counts.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Three runs of four threads of different lengths on four vCPUs, where perf is forbidden.

@@ -6,7 +6,7 @@ use vpapi_counters::{clock, schedstat};
 use vpapi_protocol::Bounded;
 
 use super::brokered_clock;
-use super::extrapolator::Extrapolator;
+use super::extrapolator::{Extrapolator, JUMP_NS};
 use super::steal_sample::StealSample;
 use crate::sys::{fork::Generation, signals, thread};
 use crate::{Gap, Reading, Source, local};
@@ -79,13 +79,16 @@ impl ThreadClock {
         };
         // The child of a `fork` may have its parent's.
         brokered_clock::stop();
-        // The first sample may have to connect, which is no part of any interval.
-        let is_crowded = StealSample::take([thread::cpu(); 2]).is_some_and(|first| {
+        let mut checkpoint = Checkpoint::take(None);
+        // The first sample may have had to connect, which is no part of any interval.
+        if checkpoint.sampling_ns > JUMP_NS {
+            checkpoint = Checkpoint::take(None);
+        }
+        let is_crowded = checkpoint.sample.is_some_and(|first| {
             first.source == Source::Broker
                 && first.times.all.steal_ns > first.times.all.run_ns / STEAL_DIVISOR
                 && schedstat::has_more_runnable(first.times.vcpus) == Some(true)
         });
-        let checkpoint = Checkpoint::take(None);
         committed.ran = Bounded::exactly(checkpoint.cpu_ns);
         let mut clock = Self {
             generation: Generation::now(),

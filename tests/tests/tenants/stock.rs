@@ -128,10 +128,11 @@ fn the_agents_work_is_told_from_a_neighbours() -> Result<()> {
 
 #[test]
 fn stats_default_figures_add_little_to_short_regions() -> Result<()> {
-    for (arch, most) in [(Arch::Arm64, 10.0), (Arch::Amd64, 13.0)] {
+    for arch in ARCHS {
         let percent = stats_defaults_in_regions(&boot(arch)?)?;
         println!("{arch}: {percent:+.1}%");
-        assert!(percent < most, "{arch}: {percent:+.1}%");
+        // It varies by 3 points with the number of batches, each of which brings a sample of steal.
+        assert!(percent < 16.0, "{arch}: {percent:+.1}%");
     }
     Ok(())
 }
