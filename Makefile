@@ -1,5 +1,5 @@
 .PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent bench-sampling
-.PHONY: record-release install deb tarball
+.PHONY: record-release install deb rpm tarball
 
 PREFIX = /usr/local
 
@@ -49,5 +49,5 @@ install:
 	packaging/install host target/stage "$(PREFIX:~/%=$(HOME)/%)" "$(DESTDIR)"
 
 # Into target/dist, for ARCH=amd64 or arm64. The default is this machine's.
-deb tarball:
+deb rpm tarball:
 	packaging/$@ $(ARCH)

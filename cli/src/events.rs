@@ -89,6 +89,8 @@ fn candidates() -> Vec<Row> {
         .iter()
         .map(|preset| row(preset.name.into(), preset.description.into()))
         .collect();
+    let defined = vpapi::internal::user_events();
+    rows.extend(defined.map(|event| row(event.name.clone(), event.description.clone())));
     for event in vpapi::native_events() {
         if event.masks.is_empty() {
             rows.push(row(event.name.clone(), event.description));

@@ -66,6 +66,14 @@ impl Machine {
         })
     }
 
+    /// The CPU's highest frequency, if the kernel gives one. That of an Arm guest does not.
+    pub fn max_mhz(&self) -> Option<u32> {
+        let scaled = self.text("sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
+        let fixed = || self.cpuinfo("cpu MHz")?.split('.').next()?.parse().ok();
+        let mhz = scaled.parse().ok().map(|khz: u32| khz / 1000);
+        mhz.or_else(fixed).filter(|&mhz| mhz > 0)
+    }
+
     /// Whether the CPU is of AMD's design, as Hygon's are too.
     pub fn is_amd(&self) -> bool {
         matches!(

@@ -7,10 +7,17 @@ pub use crate::regions::report::INCOMPLETE;
 pub use crate::regions::settings::JOURNAL_ONLY_VARIABLE;
 pub use crate::sys::lock::lock;
 pub use crate::sys::thread::token as this_thread;
+pub use crate::user_events::{all as user_events, load as load_user_events};
 
 /// Writes the report of a process that is about to end, and returns its path if there is one.
 pub fn finish_regions() -> crate::Result<Option<std::path::PathBuf>> {
     crate::regions::finish()
+}
+
+/// Takes libsde's report that its counter `id` has reached `count`, which may be an overflow.
+#[inline]
+pub fn report_increment(id: u32, count: i64) {
+    crate::sampling::report_increment(id, count);
 }
 
 /// The gap's `PAPIX_GAP_*`.

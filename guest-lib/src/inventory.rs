@@ -2,26 +2,12 @@
 
 use std::sync::OnceLock;
 
-use vpapi_counters::{catalog, machine::Machine};
-
 use crate::set::{EventInfo, MeterSet};
-use crate::{Config, NativeInfo, Options, Result, Source, broker, local};
+use crate::{Options, Result};
 
 /// Succeeds exactly when `name` could be added to an empty set with these options.
 pub fn query(name: &str, options: &Options) -> Result<EventInfo> {
     Ok(MeterSet::open(&[name.trim()], options)?.describe(0))
-}
-
-/// The native events of the CPU that counts for this machine: the host's, through a broker.
-/// [`query`] tells which of them can be counted.
-pub fn native_events() -> Vec<NativeInfo> {
-    let forced = Config::get().is_ok_and(|config| config.source == Some(Source::Broker));
-    if (forced || !Machine::this().has_pmu() || local::has_legacy_amd_vpmu())
-        && let Ok(events) = broker::native_events()
-    {
-        return events;
-    }
-    catalog::natives()
 }
 
 /// How many general hardware events can be counted at once, without multiplexing.

@@ -36,6 +36,11 @@ pub trait Meter: Send {
     /// that fails. It may run in a signal handler, so it must not allocate.
     fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()>;
 
+    /// Sets its counters to `values`, if they are variables that can be set.
+    fn write(&mut self, _values: &[i64]) -> Option<Result<()>> {
+        None
+    }
+
     /// The most that a counter can count in a microsecond of a task's CPU time, if that is known.
     fn max_rate(&self, _counter: usize) -> Option<u64> {
         None

@@ -18,16 +18,19 @@ pub enum Source {
     Broker,
     /// This machine's kernel.
     Kernel,
+    /// The program itself: its software-defined events, or its calls of libc.
+    Program,
 }
 
 impl Source {
-    /// `pmu`, `vpmu`, `broker` or `kernel`.
+    /// `pmu`, `vpmu`, `broker`, `kernel` or `program`.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Pmu => "pmu",
             Self::Vpmu => "vpmu",
             Self::Broker => "broker",
             Self::Kernel => "kernel",
+            Self::Program => "program",
         }
     }
 }
@@ -78,10 +81,16 @@ pub enum Gap {
     Throttled,
     /// The process may not lock the memory, or open the descriptors, to record its switches.
     ResourceLimit,
+    /// A device's counter has stopped at its highest value.
+    Saturated,
+    /// Another event set has reset the software-defined event.
+    Reset,
+    /// No library has registered the software-defined event, or a formula divides by zero.
+    Undefined,
 }
 
 impl Gap {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 14] = [
         Self::Displaced,
         Self::LostRecords,
         Self::BrokerLost,
@@ -93,6 +102,9 @@ impl Gap {
         Self::Unfollowed,
         Self::Throttled,
         Self::ResourceLimit,
+        Self::Saturated,
+        Self::Reset,
+        Self::Undefined,
     ];
 
     /// For journals and `PAPIX_GAP_*`, so new gaps go at the end.
@@ -123,6 +135,9 @@ impl fmt::Display for Gap {
             Self::ResourceLimit => {
                 "context switches are not recorded: raise ulimit -l or ulimit -n"
             }
+            Self::Saturated => "the device's counter has stopped at its highest value",
+            Self::Reset => "another event set reset the counter",
+            Self::Undefined => "the event is not registered, or its formula divides by zero",
         })
     }
 }
@@ -243,6 +258,17 @@ impl Reading {
                 high: count.high.try_into().ok(),
             });
         }
+        reading
+    }
+
+    /// A `value` that only fills the place of an event that has none.
+    pub(crate) fn undefined(value: i64, source: Source) -> Self {
+        let mut reading = Self::exact(value, source);
+        reading.quality.bounds = Some(Bounds {
+            low: i64::MIN,
+            high: None,
+        });
+        (reading.quality.estimate, reading.quality.gap) = (true, Some(Gap::Undefined));
         reading
     }
 

@@ -31,6 +31,20 @@ int nvmlDeviceGetPowerUsage(void *device, unsigned *milliwatts) {
     return *milliwatts = device == (void *)1 ? 250000 : 60000, SUCCESS;
 }
 
+int nvmlDeviceGetUtilizationRates(void *device, unsigned percent[2]) {
+    return percent[0] = 90, percent[1] = 40, device == (void *)1 ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMemoryInfo(void *device, unsigned long long bytes[3]) {
+    return bytes[0] = 16ull << 30, bytes[1] = 10ull << 30, bytes[2] = 6ull << 30, SUCCESS;
+}
+
+int nvmlDeviceGetClockInfo(void *device, unsigned clock, unsigned *mhz) { return *mhz = 800 + clock, SUCCESS; }
+
+int nvmlDeviceGetMaxClockInfo(void *device, unsigned clock, unsigned *mhz) { return *mhz = 1500 + clock, SUCCESS; }
+
+int nvmlDeviceGetTemperature(void *device, unsigned sensor, unsigned *degrees) { return *degrees = 55, SUCCESS; }
+
 int nvmlDeviceGetTotalEnergyConsumption(void *device, unsigned long long *millijoules) {
     FILE *file = device == (void *)1 ? fopen(getenv("FAKE_NVML_ENERGY"), "r") : NULL;
     if (!file) return NOT_SUPPORTED;

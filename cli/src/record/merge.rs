@@ -26,9 +26,18 @@ const ONLY_IN_SUM: [&str; 8] = [
 fn is_of_the_node(name: &str) -> bool {
     let starts = |prefix: &&str| name.starts_with(prefix);
     name == ENERGY
-        || ["vm:::", "rapl:::", "nvml:::", "net:::", "stealtime:::"]
-            .iter()
-            .any(starts)
+        || [
+            "vm:::",
+            "rapl:::",
+            "nvml:::",
+            "net:::",
+            "infiniband:::",
+            "lustre:::",
+            "coretemp:::",
+            "stealtime:::",
+        ]
+        .iter()
+        .any(starts)
 }
 
 /// `records` are those of at least one rank, in the order of their ranks.

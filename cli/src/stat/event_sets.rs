@@ -62,6 +62,17 @@ impl EventSets {
 
     /// Adds what the user asked for. A misspelt name is an error, and any other failure is noted.
     pub fn require(&mut self, name: &str, run: &mut Run) -> Result<()> {
+        let mut defined = vpapi::internal::user_events();
+        let defined = defined.find(|own| own.name.eq_ignore_ascii_case(name));
+        match defined.map(|own| &own.definition) {
+            Some(Err(cause)) => bail!("{cause}"),
+            Some(Ok(own)) if own.formula.weight("N0").is_none() => {
+                bail!(
+                    "{name} is a ratio or a product, which cannot be summed over intervals, regions or ranks: count its events"
+                )
+            }
+            _ => {}
+        }
         match self.add(name) {
             Err(error)
                 if [ErrorKind::UnknownEvent, ErrorKind::BadModifier].contains(&error.kind()) =>

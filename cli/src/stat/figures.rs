@@ -23,6 +23,11 @@ const PACKAGES: &str = "energy";
 /// For each meter of energy: its component, a part of its events' names, and its unit in nanojoules.
 const CPU_ENERGY: (&str, &str, i64) = ("rapl", "PACKAGE_ENERGY", 1);
 const GPU_ENERGY: (&str, &str, i64) = ("nvml", "total_energy_consumption", 1_000_000);
+/// The components whose IO the kernel's accounts and the host miss, and how their bytes' names end.
+const TRAFFIC: [(&str, [&str; 2]); 2] = [
+    ("infiniband", [":rx_bytes", ":tx_bytes"]),
+    ("lustre", ["_llread", "_llwrite"]),
+];
 /// Left out where the host cannot see them.
 const OF_THE_VM: [&str; 7] = [
     VM_RAN,
@@ -50,6 +55,9 @@ impl CpuTime {
     }
 }
 
+/// A component of [`TRAFFIC`] that this machine has, and its events or why they cannot be read.
+type Traffic = (&'static str, vpapi::Result<Vec<String>>);
+
 /// What holds for all runs on this machine.
 pub struct Figures {
     pub is_virtual: bool,
@@ -57,13 +65,27 @@ pub struct Figures {
     /// The event of each CPU package, or why there is none.
     packages: vpapi::Result<Vec<String>>,
     gpus: Vec<String>,
+    traffic: Vec<Traffic>,
 }
 
 fn energy_events((component, part, _): (&str, &str, i64)) -> vpapi::Result<Vec<String>> {
+    events_of(component, |name| name.contains(part))
+}
+
+fn traffic_events((component, ends): (&'static str, [&str; 2])) -> Option<Traffic> {
+    let is_wanted =
+        |name: &str| ends.iter().any(|end| name.ends_with(end)) && !name.contains("_ext:");
+    match events_of(component, is_wanted) {
+        Err(error) if error.kind() == vpapi::ErrorKind::Unavailable => None,
+        events => Some((component, events)),
+    }
+}
+
+fn events_of(component: &str, is_wanted: impl Fn(&str) -> bool) -> vpapi::Result<Vec<String>> {
     let own = (vpapi::components().iter()).filter(|own| own.name() == component);
     let events: Vec<_> = own.map(|own| own.events()).collect::<vpapi::Result<_>>()?;
     let names = events.into_iter().flatten().map(|event| event.name);
-    Ok(names.filter(|name| name.contains(part)).collect())
+    Ok(names.filter(|name| is_wanted(name)).collect())
 }
 
 impl Figures {
@@ -74,6 +96,7 @@ impl Figures {
             accounting: is_virtual.then(|| machine.steal_accounting()).flatten(),
             packages: energy_events(CPU_ENERGY),
             gpus: energy_events(GPU_ENERGY).unwrap_or_default(),
+            traffic: TRAFFIC.into_iter().filter_map(traffic_events).collect(),
         }
     }
 
@@ -98,6 +121,12 @@ impl Figures {
             packages.and_then(|names| names.iter().try_for_each(|name| sets.add(name))),
         );
         self.gpus.iter().for_each(|name| note(name, sets.add(name)));
+        for (component, events) in &self.traffic {
+            match events {
+                Ok(names) => names.iter().for_each(|name| note(name, sets.add(name))),
+                Err(error) => note(component, Err(error.clone())),
+            }
+        }
         if self.is_virtual {
             note(OVERHEAD, sets.add(VM_OVERHEAD));
             match sets.add(VM_STEAL) {

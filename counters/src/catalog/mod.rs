@@ -18,6 +18,7 @@ mod plan;
 mod preset_names;
 mod presets;
 mod sysfs;
+mod user_events;
 
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
@@ -29,6 +30,7 @@ pub use self::formula::{Estimate, Formula};
 pub use self::metrics::{GROUPS, Metric, common_metrics};
 pub use self::plan::Plan;
 pub use self::preset_names::{PRESET_NAMES, PresetName};
+pub use self::user_events::{Definition, UserEvent, UserEventFile};
 use crate::machine::Machine;
 
 static THIS: LazyLock<Catalog> = LazyLock::new(|| Catalog::at("/"));

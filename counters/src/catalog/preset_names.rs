@@ -153,4 +153,6 @@ pub static PRESET_NAMES: &[PresetName] = &[
     preset(105, "PAPI_VEC_SP", "Single-precision vector instructions retired"),
     preset(106, "PAPI_VEC_DP", "Double-precision vector instructions retired"),
     preset(107, "PAPI_REF_CYC", "Cycles at the processor's fixed reference rate"),
+    preset(108, "PAPI_HP_OPS", "Half-precision operations, one for each vector lane"),
+    preset(109, "PAPI_VEC_HP", "Half-precision vector instructions retired"),
 ];

@@ -14,7 +14,7 @@ mod value_file;
 mod wrapping_counter;
 
 pub use hwmon::{Quantity, Sensor, sensors};
-pub use nvml::{Gpu, Nvml, NvmlError, gpus};
+pub use nvml::{Gpu, GpuClock, Nvml, NvmlError, gpus};
 pub use powercap::{Zone, zones};
 pub use value_file::ValueFile;
 pub use wrapping_counter::WrappingCounter;

@@ -10,6 +10,7 @@ use libloading::Library;
 
 type Device = *mut c_void;
 type Query<T> = unsafe extern "C" fn(Device, *mut T) -> c_int;
+type KindQuery = unsafe extern "C" fn(Device, c_uint, *mut c_uint) -> c_int;
 type TextQuery = unsafe extern "C" fn(Device, *mut c_char, c_uint) -> c_int;
 
 /// Why NVML gives no answer.
@@ -38,6 +39,22 @@ pub struct Gpu {
     device: Device,
     energy: Query<u64>,
     power: Query<c_uint>,
+    utilization: Query<[c_uint; 2]>,
+    memory: Query<[u64; 3]>,
+    clock: KindQuery,
+    max_clock: KindQuery,
+    temperature: KindQuery,
+}
+
+/// One of a GPU's clocks, as NVML numbers them.
+#[derive(Clone, Copy, Debug)]
+pub enum GpuClock {
+    /// The graphics engine's.
+    Graphics = 0,
+    /// The streaming multiprocessors'.
+    Sm = 1,
+    /// The memory's.
+    Memory = 2,
 }
 
 // SAFETY: NVML is thread-safe, and a device's handle is valid while the `Nvml` that lends it is.
@@ -54,6 +71,37 @@ impl Gpu {
     /// Milliwatts as of now.
     pub fn power_mw(&self) -> Result<u64, NvmlError> {
         self.ask(self.power).map(u64::from)
+    }
+
+    /// The percentages of a recent period in which a kernel ran, and in which memory was in use.
+    pub fn utilization(&self) -> Result<[u64; 2], NvmlError> {
+        Ok(self.ask(self.utilization)?.map(u64::from))
+    }
+
+    /// Bytes of memory: in all, free, and allocated or reserved by the driver.
+    pub fn memory(&self) -> Result<[u64; 3], NvmlError> {
+        self.ask(self.memory)
+    }
+
+    /// A clock's rate as of now.
+    pub fn clock_mhz(&self, clock: GpuClock) -> Result<u64, NvmlError> {
+        self.ask_about(self.clock, clock as c_uint)
+    }
+
+    /// A clock's highest rate.
+    pub fn max_clock_mhz(&self, clock: GpuClock) -> Result<u64, NvmlError> {
+        self.ask_about(self.max_clock, clock as c_uint)
+    }
+
+    /// The die's temperature in degrees Celsius.
+    pub fn temperature(&self) -> Result<u64, NvmlError> {
+        self.ask_about(self.temperature, 0)
+    }
+
+    fn ask_about(&self, query: KindQuery, kind: c_uint) -> Result<u64, NvmlError> {
+        let mut value = 0;
+        // SAFETY: the handle is NVML's own, and the query writes one number.
+        check(unsafe { query(self.device, kind, &raw mut value) }).map(|()| value.into())
     }
 
     fn ask<T: Default>(&self, query: Query<T>) -> Result<T, NvmlError> {
@@ -107,6 +155,11 @@ impl Nvml {
             let uuid_of = function!(c"nvmlDeviceGetUUID" as TextQuery);
             let energy = function!(c"nvmlDeviceGetTotalEnergyConsumption" as Query<u64>);
             let power = function!(c"nvmlDeviceGetPowerUsage" as Query<c_uint>);
+            let utilization = function!(c"nvmlDeviceGetUtilizationRates" as Query<[c_uint; 2]>);
+            let memory = function!(c"nvmlDeviceGetMemoryInfo" as Query<[u64; 3]>);
+            let clock = function!(c"nvmlDeviceGetClockInfo" as KindQuery);
+            let max_clock = function!(c"nvmlDeviceGetMaxClockInfo" as KindQuery);
+            let temperature = function!(c"nvmlDeviceGetTemperature" as KindQuery);
 
             check(init())?;
             let gpus = Vec::new();
@@ -134,6 +187,11 @@ impl Nvml {
                     device,
                     energy,
                     power,
+                    utilization,
+                    memory,
+                    clock,
+                    max_clock,
+                    temperature,
                 })
             };
             session.gpus.extend((0..devices).filter_map(gpu));

@@ -1,4 +1,4 @@
-/* vpapi's libpapi: the interface of PAPI 7.0. papi_virt.h has what vpapi adds to it.
+/* vpapi's libpapi: the interface of PAPI. papi_virt.h has what vpapi adds to it.
  *
  *     int set = PAPI_NULL;
  *     long long count;
@@ -17,6 +17,13 @@
 #include <limits.h>
 #include <signal.h>
 #include <sys/types.h>
+
+#define PAPI_VERSION_NUMBER(major, minor, revision, increment) \
+    ((major) << 24 | (minor) << 16 | (revision) << 8 | (increment))
+/* Build systems read the next line as text, so it stays in this file and has no spaces in its list. */
+#define PAPI_VERSION PAPI_VERSION_NUMBER(7,0,0,0)
+#define PAPI_VER_CURRENT (PAPI_VERSION & 0xffff0000)
+#define PAPIX_SINCE(major, minor) (PAPI_VERSION >= PAPI_VERSION_NUMBER(major, minor, 0, 0))
 
 #include "papiStdEventDefs.h"
 #include "papi_constants.h"
@@ -158,9 +165,11 @@ const PAPI_exe_info_t *PAPI_get_executable_info(void);
 /* The list holds until the next call. */
 const PAPI_shlib_info_t *PAPI_get_shared_lib_info(void);
 int PAPI_get_dmem_info(PAPI_dmem_info_t *info);
+#if PAPIX_SINCE(7, 0)
 int PAPI_enum_dev_type(int modifier, void **type);
 int PAPI_get_dev_type_attr(void *type, PAPI_dev_type_attr_e attribute, void *value);
 int PAPI_get_dev_attr(void *type, int id, PAPI_dev_attr_e attribute, void *value);
+#endif
 
 /* ---- Rates. The first call starts counting; each later one reports on the time since the call
  * before. Times are in seconds. ---- */

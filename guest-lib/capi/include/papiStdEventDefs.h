@@ -2,6 +2,8 @@
  *
  * The top two bits of a code give its kind. A preset's code is fixed. A native event's code is
  * handed out when its name is first seen, and holds until PAPI_shutdown. */
+#include "papi.h" /* For a program that includes this file alone. */
+
 #ifndef VPAPI_EVENT_DEFS_H
 #define VPAPI_EVENT_DEFS_H
 
@@ -128,6 +130,10 @@
 #define PAPI_VEC_SP  (PAPI_PRESET_MASK | 105) /* Single-precision vector instructions retired */
 #define PAPI_VEC_DP  (PAPI_PRESET_MASK | 106) /* Double-precision vector instructions retired */
 #define PAPI_REF_CYC (PAPI_PRESET_MASK | 107) /* Cycles at the processor's fixed reference rate */
+#if PAPIX_SINCE(7, 3)
+#define PAPI_HP_OPS  (PAPI_PRESET_MASK | 108) /* Half-precision operations, one for each vector lane */
+#define PAPI_VEC_HP  (PAPI_PRESET_MASK | 109) /* Half-precision vector instructions retired */
+#endif
 #define PAPI_END     (PAPI_PRESET_MASK | 108) /* One past the last preset */
 
 /* The presets' places in that list. */
@@ -153,7 +159,11 @@ enum {
     PAPI_L3_TCA_idx, PAPI_L1_TCR_idx, PAPI_L2_TCR_idx, PAPI_L3_TCR_idx, PAPI_L1_TCW_idx,
     PAPI_L2_TCW_idx, PAPI_L3_TCW_idx, PAPI_FML_INS_idx, PAPI_FAD_INS_idx, PAPI_FDV_INS_idx,
     PAPI_FSQ_INS_idx, PAPI_FNV_INS_idx, PAPI_FP_OPS_idx, PAPI_SP_OPS_idx, PAPI_DP_OPS_idx,
-    PAPI_VEC_SP_idx, PAPI_VEC_DP_idx, PAPI_REF_CYC_idx, PAPI_END_idx
+    PAPI_VEC_SP_idx, PAPI_VEC_DP_idx, PAPI_REF_CYC_idx,
+#if PAPIX_SINCE(7, 3)
+    PAPI_HP_OPS_idx, PAPI_VEC_HP_idx,
+#endif
+    PAPI_END_idx
 };
 
 #endif

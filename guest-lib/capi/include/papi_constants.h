@@ -2,14 +2,10 @@
 #ifndef VPAPI_CONSTANTS_H
 #define VPAPI_CONSTANTS_H
 
-#define PAPI_VERSION_NUMBER(major, minor, revision, increment) \
-    ((major) << 24 | (minor) << 16 | (revision) << 8 | (increment))
 #define PAPI_VERSION_MAJOR(version) ((version) >> 24 & 0xff)
 #define PAPI_VERSION_MINOR(version) ((version) >> 16 & 0xff)
 #define PAPI_VERSION_REVISION(version) ((version) >> 8 & 0xff)
 #define PAPI_VERSION_INCREMENT(version) ((version) & 0xff)
-#define PAPI_VERSION PAPI_VERSION_NUMBER(7, 0, 0, 0)
-#define PAPI_VER_CURRENT (PAPI_VERSION & 0xffff0000)
 
 /* Results. PAPI_strerror puts them in words. */
 #define PAPI_OK 0
@@ -38,10 +34,19 @@
 #define PAPI_ECOUNT (-23)
 #define PAPI_ECOMBO (-24)
 #define PAPI_ECMP_DISABLED (-25)
+#define PAPI_ESBSTR PAPI_ECMP
+#if PAPIX_SINCE(7, 0)
 #define PAPI_EDELAY_INIT (-26)
 #define PAPI_EMULPASS (-27)
-#define PAPI_ESBSTR PAPI_ECMP
+#endif
+#if PAPIX_SINCE(7, 2)
+#define PAPI_PARTIAL (-28)
+#define PAPI_NUM_ERRORS 29
+#elif PAPIX_SINCE(7, 0)
 #define PAPI_NUM_ERRORS 28
+#else
+#define PAPI_NUM_ERRORS 26
+#endif
 
 /* No event set. */
 #define PAPI_NULL (-1)
@@ -51,7 +56,14 @@
 #define PAPI_MAX_STR_LEN 128
 #define PAPI_2MAX_STR_LEN 256
 #define PAPI_HUGE_STR_LEN 1024
+#if PAPIX_SINCE(7, 0)
 #define PAPI_PMU_MAX 80
+#else
+#define PAPI_PMU_MAX 40
+#endif
+#if PAPIX_SINCE(7, 2)
+#define PAPI_MAX_COMP_QUALS 8
+#endif
 #define PAPI_MAX_INFO_TERMS 12
 #define PAPI_INIT_SLOTS 64
 #define PAPI_MH_MAX_LEVELS 6
@@ -166,47 +178,54 @@
 
 /* Modifiers of PAPI_enum_event. */
 enum {
-    PAPI_ENUM_EVENTS = 0,
-    PAPI_ENUM_FIRST = 1,
-    PAPI_PRESET_ENUM_AVAIL = 2,
-    PAPI_PRESET_ENUM_MSC = 3,
-    PAPI_PRESET_ENUM_INS = 4,
-    PAPI_PRESET_ENUM_IDL = 5,
-    PAPI_PRESET_ENUM_BR = 6,
-    PAPI_PRESET_ENUM_CND = 7,
-    PAPI_PRESET_ENUM_MEM = 8,
-    PAPI_PRESET_ENUM_CACH = 9,
-    PAPI_PRESET_ENUM_L1 = 10,
-    PAPI_PRESET_ENUM_L2 = 11,
-    PAPI_PRESET_ENUM_L3 = 12,
-    PAPI_PRESET_ENUM_TLB = 13,
-    PAPI_PRESET_ENUM_FP = 14,
-    PAPI_NTV_ENUM_UMASKS = 15,
-    PAPI_NTV_ENUM_UMASK_COMBOS = 16,
-    PAPI_NTV_ENUM_IARR = 17,
-    PAPI_NTV_ENUM_DARR = 18,
-    PAPI_NTV_ENUM_OPCM = 19,
-    PAPI_NTV_ENUM_IEAR = 20,
-    PAPI_NTV_ENUM_DEAR = 21,
-    PAPI_NTV_ENUM_GROUPS = 22
+    PAPI_ENUM_EVENTS,
+    PAPI_ENUM_FIRST,
+#if PAPIX_SINCE(7, 2)
+    PAPI_PRESET_ENUM_FIRST_COMP,
+#endif
+    PAPI_PRESET_ENUM_AVAIL,
+    PAPI_PRESET_ENUM_MSC,
+    PAPI_PRESET_ENUM_INS,
+    PAPI_PRESET_ENUM_IDL,
+    PAPI_PRESET_ENUM_BR,
+    PAPI_PRESET_ENUM_CND,
+    PAPI_PRESET_ENUM_MEM,
+    PAPI_PRESET_ENUM_CACH,
+    PAPI_PRESET_ENUM_L1,
+    PAPI_PRESET_ENUM_L2,
+    PAPI_PRESET_ENUM_L3,
+    PAPI_PRESET_ENUM_TLB,
+    PAPI_PRESET_ENUM_FP,
+#if PAPIX_SINCE(7, 2)
+    PAPI_PRESET_ENUM_CPU,
+    PAPI_PRESET_ENUM_CPU_AVAIL,
+#endif
+    PAPI_NTV_ENUM_UMASKS,
+    PAPI_NTV_ENUM_UMASK_COMBOS,
+    PAPI_NTV_ENUM_IARR,
+    PAPI_NTV_ENUM_DARR,
+    PAPI_NTV_ENUM_OPCM,
+    PAPI_NTV_ENUM_IEAR,
+    PAPI_NTV_ENUM_DEAR,
+    PAPI_NTV_ENUM_GROUPS
 };
 #define PAPI_ENUM_ALL 0
 #define PAPI_NTV_GROUP_AND_MASK 0x00FF0000
 #define PAPI_NTV_GROUP_SHIFT 16
 
 /* Bits of a preset's event_type. */
-#define PAPI_PRESET_BIT_MSC (1 << 3)
-#define PAPI_PRESET_BIT_INS (1 << 4)
-#define PAPI_PRESET_BIT_IDL (1 << 5)
-#define PAPI_PRESET_BIT_BR (1 << 6)
-#define PAPI_PRESET_BIT_CND (1 << 7)
-#define PAPI_PRESET_BIT_MEM (1 << 8)
-#define PAPI_PRESET_BIT_CACH (1 << 9)
-#define PAPI_PRESET_BIT_L1 (1 << 10)
-#define PAPI_PRESET_BIT_L2 (1 << 11)
-#define PAPI_PRESET_BIT_L3 (1 << 12)
-#define PAPI_PRESET_BIT_TLB (1 << 13)
-#define PAPI_PRESET_BIT_FP (1 << 14)
+#define PAPI_PRESET_BIT_MSC (1 << PAPI_PRESET_ENUM_MSC)
+#define PAPI_PRESET_BIT_INS (1 << PAPI_PRESET_ENUM_INS)
+#define PAPI_PRESET_BIT_IDL (1 << PAPI_PRESET_ENUM_IDL)
+#define PAPI_PRESET_BIT_BR (1 << PAPI_PRESET_ENUM_BR)
+#define PAPI_PRESET_BIT_CND (1 << PAPI_PRESET_ENUM_CND)
+#define PAPI_PRESET_BIT_MEM (1 << PAPI_PRESET_ENUM_MEM)
+#define PAPI_PRESET_BIT_CACH (1 << PAPI_PRESET_ENUM_CACH)
+#define PAPI_PRESET_BIT_L1 (1 << PAPI_PRESET_ENUM_L1)
+#define PAPI_PRESET_BIT_L2 (1 << PAPI_PRESET_ENUM_L2)
+#define PAPI_PRESET_BIT_L3 (1 << PAPI_PRESET_ENUM_L3)
+#define PAPI_PRESET_BIT_TLB (1 << PAPI_PRESET_ENUM_TLB)
+#define PAPI_PRESET_BIT_FP (1 << PAPI_PRESET_ENUM_FP)
 #define PAPI_DERIVED 0x1
 
 /* An event's location. */
@@ -303,6 +322,7 @@ enum {
 #define PAPIF_DMEM_PTE 12
 #define PAPIF_DMEM_MAXVAL 12
 
+#if PAPIX_SINCE(7, 0)
 /* Types of device. */
 typedef enum {
     PAPI_DEV_TYPE_ID__CPU = 0,
@@ -396,5 +416,6 @@ typedef enum {
     PAPI_DEV_ATTR__ROCM_UINT_COMP_CAP_MAJOR = 62,
     PAPI_DEV_ATTR__ROCM_UINT_COMP_CAP_MINOR = 63
 } PAPI_dev_attr_e;
+#endif
 
 #endif

@@ -2,12 +2,15 @@
 #ifndef VPAPI_TYPES_H
 #define VPAPI_TYPES_H
 
-#include "papi_constants.h"
-
 #define long_long long long
 #define u_long_long unsigned long long
 
+#if PAPIX_SINCE(7, 0)
 typedef void *vptr_t;
+#else
+typedef char *caddr_t;
+typedef caddr_t vptr_t;
+#endif
 typedef unsigned long PAPI_thread_id_t;
 typedef char *PAPI_user_defined_events_file_t;
 typedef int (*PAPI_debug_handler_t)(int code);
@@ -31,6 +34,11 @@ typedef struct event_info {
     unsigned int code[PAPI_MAX_INFO_TERMS];
     char name[PAPI_MAX_INFO_TERMS][PAPI_2MAX_STR_LEN];
     char note[PAPI_HUGE_STR_LEN];
+#if PAPIX_SINCE(7, 2)
+    int num_quals;
+    char quals[PAPI_MAX_COMP_QUALS][PAPI_HUGE_STR_LEN];
+    char quals_descrs[PAPI_MAX_COMP_QUALS][PAPI_HUGE_STR_LEN];
+#endif
 } PAPI_event_info_t;
 
 typedef struct _papi_component_option {
@@ -40,8 +48,16 @@ typedef struct _papi_component_option {
     char version[PAPI_MIN_STR_LEN];
     char support_version[PAPI_MIN_STR_LEN];
     char kernel_version[PAPI_MIN_STR_LEN];
-    char disabled_reason[PAPI_HUGE_STR_LEN];
-    int disabled, initialized, CmpIdx;
+    char disabled_reason[PAPIX_SINCE(7, 0) ? PAPI_HUGE_STR_LEN : PAPI_MAX_STR_LEN];
+    int disabled;
+#if PAPIX_SINCE(7, 2)
+    char partially_disabled_reason[PAPI_HUGE_STR_LEN];
+    int partially_disabled;
+#endif
+#if PAPIX_SINCE(7, 0)
+    int initialized;
+#endif
+    int CmpIdx;
     int num_cntrs, num_mpx_cntrs, num_preset_events, num_native_events;
     int default_domain, available_domains, default_granularity, available_granularities;
     int hardware_intr_sig, component_type;

@@ -20,6 +20,7 @@ extern "C" {
 #define PAPIX_SOURCE_VPMU 2   /* The PMU that a hypervisor shows this guest. */
 #define PAPIX_SOURCE_BROKER 3 /* The agent on this guest's host. */
 #define PAPIX_SOURCE_KERNEL 4 /* This machine's kernel. */
+#define PAPIX_SOURCE_PROGRAM 5 /* The program's own counters, or its calls of libc. */
 
 /* A reading is either exact, or has one or more of the other flags. */
 #define PAPIX_EXACT 0x1    /* All that was counted for the measured code, and nothing else. */
@@ -40,6 +41,9 @@ extern "C" {
 #define PAPIX_GAP_UNFOLLOWED 9     /* perf did not follow all of the work, as with a set-uid program. */
 #define PAPIX_GAP_THROTTLED 10     /* A signal handler reads faster than the broker answers. */
 #define PAPIX_GAP_RESOURCE_LIMIT 11 /* Too little locked memory, or too few descriptors. */
+#define PAPIX_GAP_SATURATED 12     /* A device's counter has stopped at its highest value. */
+#define PAPIX_GAP_RESET 13         /* Another event set reset a software-defined event. */
+#define PAPIX_GAP_UNDEFINED 14     /* The event is not registered, or its formula divides by zero. */
 #define PAPIX_GAP_OTHER 255
 
 /* Start from PAPIX_READING_INIT. Later versions add fields at the end, and write no more than

@@ -13,7 +13,7 @@ use crate::{components, rates, sets, threads};
 /// Initialises the library for a caller that was built for the version `number`.
 pub fn init(number: c_int) -> Outcome<c_int> {
     let Some(version) = Version::from_number(number) else {
-        let cause = format!("{number:#x} is not the PAPI_VER_CURRENT of 6.0, 7.0, 7.1 or 7.2");
+        let cause = format!("{number:#x} is not the PAPI_VER_CURRENT of a version from 6.0 to 7.3");
         return fail(PAPI_EINVAL, cause);
     };
     match Version::stated() {

@@ -8,11 +8,12 @@ use crate::abi::{self, PAPI_EINVAL};
 use crate::boundary::{Outcome, Pointer, fail};
 
 /// `PAPIX_SOURCE_*` counts from 1 in this order.
-const SOURCES: [(Source, &CStr); 4] = [
+const SOURCES: [(Source, &CStr); 5] = [
     (Source::Pmu, c"pmu"),
     (Source::Vpmu, c"vpmu"),
     (Source::Broker, c"broker"),
     (Source::Kernel, c"kernel"),
+    (Source::Program, c"program"),
 ];
 
 pub fn source_number(source: Source) -> c_int {

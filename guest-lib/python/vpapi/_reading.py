@@ -24,6 +24,9 @@ _GAPS = {
     9: "unfollowed",
     10: "throttled",
     11: "resource_limit",
+    12: "saturated",
+    13: "reset",
+    14: "undefined",
 }
 
 
@@ -33,7 +36,7 @@ class Reading:
 
     value: int
     source: str
-    """`pmu`, `vpmu`, `broker` or `kernel`."""
+    """`pmu`, `vpmu`, `broker`, `kernel` or `program`."""
     exact: bool
     low: int | None
     """The truth is at least this, if anything limits it."""

@@ -14,6 +14,12 @@ pub trait Component: Sync {
     /// Its events, or why it has none here.
     fn events(&self) -> Result<Vec<ComponentEvent>>;
 
+    /// Events for which this differs need different meters. The lowest is read first.
+    #[doc(hidden)]
+    fn meter_of(&self, _event: &str) -> u8 {
+        0
+    }
+
     /// A meter with one counter for each of `events`, which lack the component's name.
     #[doc(hidden)]
     fn open(&self, events: &[&str], options: &Options) -> Result<Box<dyn Meter>>;

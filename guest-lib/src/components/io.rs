@@ -1,4 +1,4 @@
-//! `io:::` and `appio:::`, the IO that the kernel counts for a process and for a thread.
+//! `io:::` and a part of `appio:::`, the IO that the kernel counts for a process and for a thread.
 
 use std::path::{Path, PathBuf};
 
@@ -32,11 +32,6 @@ const OF_THREAD: &[Row] = &[
     ("WRITE_CALLS", "syscw", "", "This thread's calls of the write family"),
 ];
 
-/// How the rest of PAPI's `appio` events begin.
-const INTERPOSED: [&str; 7] = [
-    "READ_", "WRITE_", "OPEN_", "SELECT_", "RECV_", "SOCK_", "SEEK_",
-];
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Io {
     Process,
@@ -66,24 +61,9 @@ impl Io {
         }))
     }
 
-    fn key(self, event: &str) -> Result<&'static str> {
-        let upper = event.to_ascii_uppercase();
-        match self
-            .rows()
-            .iter()
-            .find(|row| row.0.eq_ignore_ascii_case(event))
-        {
-            Some(row) => Ok(row.1),
-            None if self == Self::Thread
-                && INTERPOSED.iter().any(|start| upper.starts_with(start)) =>
-            {
-                let cause = format!(
-                    "the kernel does not count appio:::{event}, only the bytes and calls of reads and writes"
-                );
-                Err(Error::new(ErrorKind::Unavailable, cause))
-            }
-            None => Err(unknown(&self, event)),
-        }
+    pub fn key(self, event: &str) -> Result<&'static str> {
+        let row = (self.rows().iter()).find(|row| row.0.eq_ignore_ascii_case(event));
+        Ok(row.ok_or_else(|| unknown(&self, event))?.1)
     }
 
     fn select(self, root: &Path, events: &[&str], options: &Options) -> Result<IoFile> {
@@ -282,18 +262,6 @@ mod tests {
         assert_eq!(
             read(&mut meter).unwrap().map(|count| count.value),
             [4096, 20]
-        );
-    }
-
-    #[test]
-    fn what_the_kernel_cannot_tell_is_refused() {
-        assert_eq!(
-            Io::Thread.key("READ_USEC").unwrap_err().kind(),
-            ErrorKind::Unavailable
-        );
-        assert_eq!(
-            Io::Thread.key("NONSENSE").unwrap_err().kind(),
-            ErrorKind::UnknownEvent
         );
     }
 }

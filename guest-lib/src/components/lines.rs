@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::sys::guarded::Guarded;
@@ -37,9 +36,10 @@ impl Lines {
         ))?;
         let (mut buffer, mut held, mut offset) = ([0; 2048], 0, 0);
         loop {
-            let read = match file.read_at(&mut buffer[held..], offset) {
+            // Not through libc, where `appio` would count it.
+            let read = match rustix::io::pread(file, &mut buffer[held..], offset) {
                 Ok(read) => read,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(rustix::io::Errno::INTR) => continue,
                 Err(_) => return Err(gone()),
             };
             self.cost = (self.cost.0 + read as u64, self.cost.1 + 1);

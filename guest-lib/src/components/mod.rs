@@ -1,6 +1,8 @@
 //! Events that are not perf events. Their names are `COMPONENT:::EVENT`.
 
+mod appio;
 mod component;
+mod files;
 #[cfg(test)]
 mod fixture;
 mod io;
@@ -8,17 +10,19 @@ mod lines;
 mod net;
 mod nvml;
 mod rapl;
+mod sde;
 mod stealtime;
 mod totals;
 mod vm;
 
 pub use self::component::{Component, ComponentEvent};
 pub(crate) use self::lines::Lines;
+pub(crate) use self::sde::reported_counter;
 use crate::{Error, ErrorKind, Result};
 
 /// Every component, whether or not it works here.
 pub fn components() -> &'static [&'static dyn Component] {
-    static ALL: [&dyn Component; 8] = [
+    static ALL: [&dyn Component; 12] = [
         &vm::Vm,
         &rapl::RAPL,
         &rapl::POWERCAP,
@@ -26,7 +30,11 @@ pub fn components() -> &'static [&'static dyn Component] {
         &stealtime::StealTime,
         &io::Io::Process,
         &net::Net,
-        &io::Io::Thread,
+        &appio::Appio,
+        &files::INFINIBAND,
+        &files::LUSTRE,
+        &files::CORETEMP,
+        &sde::Sde,
     ];
     &ALL
 }

@@ -1,6 +1,6 @@
-//! `nvml:::`: energy and power of NVIDIA GPUs, under the names that PAPI gives them.
+//! `nvml:::`: the energy and the state of NVIDIA GPUs, under the names that PAPI gives them.
 
-use vpapi_counters::energy::{Gpu, NvmlError, gpus};
+use vpapi_counters::energy::{Gpu, GpuClock, NvmlError, gpus};
 use vpapi_protocol::Bounded;
 
 use super::component::{Component, ComponentEvent};
@@ -14,22 +14,50 @@ pub(super) struct Nvml;
 
 #[derive(Clone, Copy)]
 enum Quantity {
+    /// Counted from the start.
     Energy,
-    Power,
+    /// The driver's mean over a recent period, and the most that it can be.
+    Mean(u64),
+    /// As of the moment of reading.
+    Level,
 }
 
+type Ask = fn(&Gpu) -> std::result::Result<u64, NvmlError>;
+
+/// Each event's name, quantity, unit and description, and how to read it.
+type Row = (&'static str, Quantity, &'static str, &'static str, Ask);
+
+#[rustfmt::skip]
+static EVENTS: [Row; 14] = [
+    ("total_energy_consumption", Quantity::Energy, "mJ", "Energy of the whole GPU", Gpu::energy_mj),
+    ("power", Quantity::Mean(u64::MAX), "mW", "Recent power of the whole GPU", Gpu::power_mw),
+    ("gpu_utilization", Quantity::Mean(100), "%", "Recent share of time with a kernel running", |gpu| Ok(gpu.utilization()?[0])),
+    ("memory_utilization", Quantity::Mean(100), "%", "Recent share of time with memory being read or written", |gpu| Ok(gpu.utilization()?[1])),
+    ("total_memory", Quantity::Level, "bytes", "The GPU's memory", |gpu| Ok(gpu.memory()?[0])),
+    ("unallocated_memory", Quantity::Level, "bytes", "Memory that is free", |gpu| Ok(gpu.memory()?[1])),
+    ("allocated_memory", Quantity::Level, "bytes", "Memory that programs and the driver hold", |gpu| Ok(gpu.memory()?[2])),
+    ("graphics_clock", Quantity::Level, "MHz", "The graphics clock", |gpu| gpu.clock_mhz(GpuClock::Graphics)),
+    ("sm_clock", Quantity::Level, "MHz", "The multiprocessors' clock", |gpu| gpu.clock_mhz(GpuClock::Sm)),
+    ("memory_clock", Quantity::Level, "MHz", "The memory's clock", |gpu| gpu.clock_mhz(GpuClock::Memory)),
+    ("graphics_max_clock", Quantity::Level, "MHz", "The graphics clock at its highest", |gpu| gpu.max_clock_mhz(GpuClock::Graphics)),
+    ("sm_max_clock", Quantity::Level, "MHz", "The multiprocessors' clock at its highest", |gpu| gpu.max_clock_mhz(GpuClock::Sm)),
+    ("memory_max_clock", Quantity::Level, "MHz", "The memory's clock at its highest", |gpu| gpu.max_clock_mhz(GpuClock::Memory)),
+    ("temperature", Quantity::Level, "degrees C", "The die's temperature", Gpu::temperature),
+];
+
 impl Quantity {
-    /// Energy can be off by a step at either end. Power is the driver's mean over a recent stretch.
+    /// Energy can be off by a step at either end.
     fn reading(self, value: u64) -> Reading {
         let (low, high) = match self {
             Self::Energy => (
                 value.saturating_sub(STEP_MILLIJOULES),
                 value.saturating_add(STEP_MILLIJOULES),
             ),
-            Self::Power => (0, u64::MAX),
+            Self::Mean(most) => (0, most),
+            Self::Level => (value, value),
         };
         let mut reading = Reading::bounded(Bounded { low, value, high }, Source::Kernel);
-        reading.quality.estimate = matches!(self, Self::Power);
+        reading.quality.estimate = matches!(self, Self::Mean(_));
         reading
     }
 
@@ -41,7 +69,7 @@ impl Quantity {
         }
         let now = now?;
         match self {
-            Self::Power => Ok(now),
+            Self::Mean(_) | Self::Level => Ok(now),
             Self::Energy => start
                 .and_then(|start| now.checked_sub(start))
                 .ok_or(Error::new(
@@ -53,14 +81,11 @@ impl Quantity {
 }
 
 #[derive(Clone, Copy)]
-struct Event(&'static Gpu, Quantity);
+struct Event(&'static Gpu, &'static Row);
 
 impl Event {
     fn name(self) -> String {
-        let quantity = match self.1 {
-            Quantity::Energy => "total_energy_consumption",
-            Quantity::Power => "power",
-        };
+        let quantity = self.1.0;
         format!(
             "{}:device_{}:{quantity}",
             self.0.name.replace(' ', "_"),
@@ -69,27 +94,22 @@ impl Event {
     }
 
     fn read(self) -> std::result::Result<u64, NvmlError> {
-        match self.1 {
-            Quantity::Energy => self.0.energy_mj(),
-            Quantity::Power => self.0.power_mw(),
-        }
+        (self.1.4)(self.0)
     }
 }
 
-/// What this machine's GPUs can tell.
-fn available() -> Result<Vec<Event>> {
+/// Those of the `wanted` events that this machine's GPUs can tell.
+fn available(wanted: impl Fn(&Event) -> bool) -> Result<Vec<Event>> {
     let gpus = gpus().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
     let events = gpus
         .iter()
-        .flat_map(|gpu| [Event(gpu, Quantity::Energy), Event(gpu, Quantity::Power)]);
-    let events: Vec<_> = events.filter(|event| event.read().is_ok()).collect();
-    if events.is_empty() {
-        return Err(Error::new(
-            ErrorKind::Unavailable,
-            "no NVIDIA GPU here measures its power",
-        ));
+        .flat_map(|gpu| EVENTS.iter().map(move |row| Event(gpu, row)));
+    if gpus.is_empty() {
+        return Err(Error::new(ErrorKind::Unavailable, "there is no NVIDIA GPU"));
     }
-    Ok(events)
+    Ok(events
+        .filter(|own| wanted(own) && own.read().is_ok())
+        .collect())
 }
 
 impl Component for Nvml {
@@ -98,30 +118,26 @@ impl Component for Nvml {
     }
 
     fn description(&self) -> &'static str {
-        "Energy and power of NVIDIA GPUs"
+        "Energy, utilisation, memory, clocks and temperature of NVIDIA GPUs"
     }
 
     fn events(&self) -> Result<Vec<ComponentEvent>> {
         let describe = |event: Event| {
-            let (description, unit) = match event.1 {
-                Quantity::Energy => ("Energy of the whole GPU", "mJ"),
-                Quantity::Power => ("Power of the whole GPU at the moment of reading", "mW"),
-            };
+            let &(_, _, unit, description, _) = event.1;
             ComponentEvent {
                 name: format!("nvml:::{}", event.name()),
                 description: description.into(),
                 unit: unit.into(),
             }
         };
-        Ok(available()?.into_iter().map(describe).collect())
+        Ok(available(|_| true)?.into_iter().map(describe).collect())
     }
 
     fn open(&self, events: &[&str], _: &Options) -> Result<Box<dyn Meter>> {
-        let available = available()?;
+        let is_named = |event: &Event, name: &&str| event.name().eq_ignore_ascii_case(name);
+        let available = available(|event| events.iter().any(|name| is_named(event, name)))?;
         let find = |name: &&str| {
-            let event = available
-                .iter()
-                .find(|event| event.name().eq_ignore_ascii_case(name));
+            let event = available.iter().find(|event| is_named(event, name));
             let unknown = || {
                 Error::new(
                     ErrorKind::UnknownEvent,
@@ -157,8 +173,9 @@ impl Meter for Gpus {
     fn read(&mut self, then: Then, counts: &mut [Reading]) -> Result<()> {
         let mut outcome = Ok(());
         for ((event, first), count) in self.0.iter_mut().zip(counts) {
-            let value = event.1.value(first, event.read().map_err(lost), then);
-            outcome = outcome.and(value.map(|value| *count = event.1.reading(value)));
+            let quantity = event.1.1;
+            let value = quantity.value(first, event.read().map_err(lost), then);
+            outcome = outcome.and(value.map(|value| *count = quantity.reading(value)));
         }
         outcome
     }

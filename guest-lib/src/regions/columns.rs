@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::region::Definition;
 use super::settings::Settings;
-use super::stderr::say;
+use crate::stderr::say;
 use crate::{
     Error, ErrorKind, EventSet, Gap, Options, Reading, Result, Source, components, query, time,
 };
@@ -118,7 +118,13 @@ impl Columns {
                 let component = components::split(name)?
                     .0
                     .map_or("perf_event", |own| own.name());
-                (name, component, query(name, &self.options)?.source)
+                let event = query(name, &self.options)?;
+                if !event.is_additive {
+                    let cause =
+                        "a ratio or a product cannot be summed over regions: count its events";
+                    return Err(Error::new(ErrorKind::Unsupported, cause));
+                }
+                (name, component, event.source)
             }
         };
         let column = Column {

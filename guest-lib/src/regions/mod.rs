@@ -33,7 +33,6 @@ mod recorder;
 pub(crate) mod region;
 pub(crate) mod report;
 pub(crate) mod settings;
-mod stderr;
 mod thread_log;
 mod uncertainty;
 

@@ -14,8 +14,8 @@ use super::folder;
 use super::journal::{self, Journal, Writer};
 use super::region::{Description, Header};
 use super::settings::Settings;
-use super::stderr::say;
 use super::thread_log::ThreadLog;
+use crate::stderr::say;
 use crate::sys::lock::{lock, lock_soon};
 use crate::{Error, ErrorKind, Result};
 

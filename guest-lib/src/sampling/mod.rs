@@ -41,6 +41,7 @@ mod synthetic;
 pub use self::file::{Recording, Records};
 pub use self::memory::{Access, Level};
 pub use self::output::Callback;
+pub(crate) use self::overflow::report_increment;
 pub use self::overflow::{Handler, Overflows, Threshold, Thresholds, overflow_signal};
 pub use self::record::{Mapping, Origin, Record, Sample};
 pub use self::sampler::Sampler;

@@ -151,9 +151,16 @@ impl EventSet {
         }
     }
 
-    /// Counts on from `values`.
+    /// Counts on from `values`. For software-defined events, it sets the program's counters.
     pub fn write(&mut self, values: &[i64]) -> Result<()> {
         self.must_fit(values)?;
+        if let Some(written) = self
+            .is_running()
+            .then(|| self.meters.write(values))
+            .flatten()
+        {
+            return written;
+        }
         self.read_meters(Call::Reset, &mut [])?;
         self.reader_thread = 0;
         self.events

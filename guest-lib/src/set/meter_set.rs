@@ -7,7 +7,7 @@ use super::coverage::Coverage;
 use super::formula::Formula;
 use super::selection;
 use crate::meter::{Meter, Part, Then};
-use crate::{Gap, Options, Reading, Result, Source, components};
+use crate::{Error, ErrorKind, Gap, Options, Reading, Result, Source, components, user_events};
 
 /// How an event would be counted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,11 @@ use crate::{Gap, Options, Reading, Result, Source, components};
 pub struct EventInfo {
     /// The source that would count it.
     pub source: Source,
-    /// The native events that it is the sum of, each with its weight.
+    /// The native events that it is the sum of, each with its weight. The weights are 0 for a
+    /// user-defined event that is no such sum.
     pub terms: Vec<(i64, String)>,
+    /// Whether its values for two intervals add up to that for both, as a ratio's do not.
+    pub is_additive: bool,
 }
 
 /// The meters behind a list of events.
@@ -35,9 +38,46 @@ pub(crate) struct MeterSet {
 impl MeterSet {
     /// Opens meters for `names`, or says why one of them cannot be counted with the others.
     pub fn open(names: &[&str], options: &Options) -> Result<Self> {
+        let definition = |name: &&str| {
+            let own = user_events::find(name).map(|event| event.definition.as_ref());
+            (own.transpose()).map_err(|cause| Error::new(ErrorKind::Invalid, cause.clone()))
+        };
+        let definitions: Vec<_> = names.iter().map(definition).collect::<Result<_>>()?;
+        if definitions.iter().all(Option::is_none) {
+            return Self::open_plain(names, options);
+        }
+        let mut bases: Vec<&str> = Vec::new();
+        let mut place = |name| {
+            let known = bases.iter().position(|own| own.eq_ignore_ascii_case(name));
+            bases.extend(known.is_none().then_some(name));
+            known.unwrap_or(bases.len() - 1)
+        };
+        let places = names.iter().zip(&definitions).map(|(name, own)| match own {
+            Some(own) => own.bases.iter().map(|base| place(base)).collect(),
+            None => vec![place(name)],
+        });
+        let places: Vec<Vec<_>> = places.collect();
+        let mut set = Self::open_plain(&bases, options)?;
+        let formulas = places.iter().zip(definitions).map(|(places, definition)| {
+            let operands = places.iter().map(|&place| set.formulas[place].clone());
+            match definition {
+                Some(own) => Formula::of_user(&own.formula, operands.collect()),
+                None => set.formulas[places[0]].clone(),
+            }
+        });
+        set.formulas = formulas.collect();
+        if options.leave_out_own_cost && !set.formulas.iter().all(Formula::is_additive) {
+            let cause = "the library's own cost cannot be subtracted from a ratio or a product";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        Ok(set)
+    }
+
+    /// For events that the user has not defined.
+    fn open_plain(names: &[&str], options: &Options) -> Result<Self> {
         let parts = selection::open(names, options)?;
         let mut set = Self {
-            formulas: vec![Formula(Vec::new()); names.len()],
+            formulas: vec![Formula::default(); names.len()],
             ..Self::default()
         };
         let mut of_perf = 0;
@@ -55,11 +95,8 @@ impl MeterSet {
     fn attach(&mut self, part: Part, places: Vec<usize>) {
         let first = self.counts.len();
         for (place, terms) in places.into_iter().zip(part.formulas) {
-            self.formulas[place].0.extend(
-                terms
-                    .into_iter()
-                    .map(|(weight, counter)| (weight, first + counter)),
-            );
+            let terms = terms.into_iter().map(|(weight, own)| (weight, first + own));
+            self.formulas[place] = Formula::of_terms(terms.collect());
         }
         self.counter_names.extend(part.counters);
         self.counts.resize(
@@ -71,12 +108,12 @@ impl MeterSet {
 
     /// Where an event's first counter is counted.
     pub fn source(&self, event: usize) -> Option<Source> {
-        Some(self.counts[self.formulas.get(event)?.0[0].1].source)
+        Some(self.counts[self.formulas.get(event)?.terms[0].1].source)
     }
 
     /// The perf events of this machine behind an event's first counter.
     pub fn perf_events(&self, event: usize) -> Vec<std::os::fd::BorrowedFd<'_>> {
-        let counter = self.formulas[event].0[0].1;
+        let counter = self.formulas[event].terms[0].1;
         let own = self.meters.iter().find(|(_, own)| own.contains(&counter));
         own.map_or_else(Vec::new, |(meter, own)| {
             meter.perf_events(counter - own.start)
@@ -85,7 +122,8 @@ impl MeterSet {
 
     /// The most that an event can count in a microsecond of a task's CPU time, if that is known.
     pub fn max_rate(&self, event: usize) -> Option<u64> {
-        let added = self.formulas.get(event)?.0.iter().filter(|term| term.0 > 0);
+        let formula = self.formulas.get(event).filter(|own| own.is_sum())?;
+        let added = formula.terms.iter().filter(|term| term.0 > 0);
         let rates = added.map(|&(weight, counter)| {
             let (meter, own) = self.meters.iter().find(|(_, own)| own.contains(&counter))?;
             (meter.max_rate(counter - own.start)?).checked_mul(weight.cast_unsigned())
@@ -97,13 +135,14 @@ impl MeterSet {
 
     /// An event's source, and the counters that it is the sum of.
     pub fn describe(&self, event: usize) -> EventInfo {
-        let terms = &self.formulas[event].0;
+        let terms = &self.formulas[event].terms;
         EventInfo {
             source: self.counts[terms[0].1].source,
             terms: terms
                 .iter()
                 .map(|&(weight, counter)| (weight, self.counter_names[counter].clone()))
                 .collect(),
+            is_additive: self.formulas[event].is_additive(),
         }
     }
 
@@ -113,11 +152,17 @@ impl MeterSet {
             .formulas
             .iter()
             .enumerate()
-            .all(|(place, formula)| formula.0 == [(1, place)]);
+            .all(|(place, formula)| formula.terms == [(1, place)]);
         match &self.meters[..] {
             [(meter, _)] if one_to_one => Some(meter.as_ref()),
             _ => None,
         }
+    }
+
+    /// Sets the counters themselves, if each event is one and its meter can.
+    pub fn write(&mut self, values: &[i64]) -> Option<Result<()>> {
+        self.plain()?;
+        self.meters[0].0.write(values)
     }
 
     /// `None` unless there is only one meter, and it can count regions in batches.

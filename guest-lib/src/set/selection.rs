@@ -14,7 +14,7 @@ use crate::{
 enum Class {
     Hardware,
     Software,
-    Component(&'static str),
+    Component(&'static str, u8),
 }
 
 struct Classified<'a> {
@@ -44,7 +44,7 @@ pub(super) fn open(names: &[&str], options: &Options) -> Result<Vec<(Part, Vec<u
         let (component, name) = components::split(name)?;
         let class = component.map_or_else(
             || classify(name, options),
-            |component| Class::Component(component.name()),
+            |component| Class::Component(component.name(), component.meter_of(name)),
         );
         Ok(Classified {
             place,

@@ -1,10 +1,11 @@
-//! The few things that need `unsafe`: forks, threads, descriptors and marks.
+//! The few things that need `unsafe`: forks, threads, descriptors, imports and marks.
 #![allow(unsafe_code)]
 
 pub mod descriptors;
 pub mod file_size;
 pub mod fork;
 pub mod guarded;
+pub mod imports;
 pub mod lock;
 pub mod mark;
 pub mod perf_ring;

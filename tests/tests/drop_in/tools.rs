@@ -3,9 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use vpapi_tests::{native, stdout};
-
-use vpapi_tests::conda;
+use vpapi_tests::{Target, checkout, conda, native, stage, stdout};
 
 /// Each tool's command line, and something that it must print.
 const TOOLS: [(&str, &str); 12] = [
@@ -49,4 +47,19 @@ fn debians_tools_run() -> Result<()> {
 #[ignore = "slow: run by make test-slow"]
 fn conda_forges_tools_run() -> Result<()> {
     conda::papi()?.map_or(Ok(()), |prefix| check_tools(&prefix.join("bin"), "7.2"))
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn papis_own_tests_of_sde_and_appio_pass() -> Result<()> {
+    let (folder, stage) = (tempfile::tempdir()?, stage(Target::Native)?);
+    let mut script = native(checkout().join("tests/upstream/components"))?;
+    let output = stdout(script.arg(stage).arg(folder.path()))?;
+    let passed = output.lines().filter(|line| line.contains("PASSED"));
+    assert_eq!(
+        (passed.count(), output.lines().count()),
+        (27, 27),
+        "{output}"
+    );
+    Ok(())
 }

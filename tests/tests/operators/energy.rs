@@ -202,6 +202,11 @@ fn gpus_are_read_through_nvml() -> Result<()> {
         "nvml:::Tesla_V100:device_0:total_energy_consumption",
         "nvml:::Tesla_K80:device_1:power",
         "nvml:::Tesla_K80:device_1:total_energy_consumption",
+        "nvml:::Tesla_V100:device_0:memory_utilization",
+        "nvml:::Tesla_V100:device_0:allocated_memory",
+        "nvml:::Tesla_V100:device_0:sm_clock",
+        "nvml:::Tesla_V100:device_0:memory_max_clock",
+        "nvml:::Tesla_K80:device_1:temperature",
     ];
     let output = figures(
         &environment,
@@ -216,6 +221,9 @@ fn gpus_are_read_through_nvml() -> Result<()> {
         output.contains(&format!("{} refused", events[2])),
         "{output}"
     );
+    for (event, level) in events[3..].iter().zip([40, 6 << 30, 801, 1502, 55]) {
+        assert_eq!(count(&output, event)?, level);
+    }
 
     let config = format!("[energy]\nroot = '{}'", fixture.path("none").display());
     let agent = LocalAgent::start(&config, &[], &environment)?;

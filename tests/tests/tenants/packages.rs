@@ -1,4 +1,4 @@
-//! The Debian packages, the tarball and the wheel outside the checkout, and the pages on setting up.
+//! The Debian packages, the RPMs, the tarball and the wheel outside the checkout, and the pages on setting up.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -68,6 +68,42 @@ fn the_tarball_runs_on_glibc_2_28_and_the_wheel_counts() -> Result<()> {
             built[1]
         ),
     )
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn the_rpms_install_into_an_empty_root_and_run_there_on_glibc_2_28() -> Result<()> {
+    if run(&mut shell(
+        ".",
+        "command -v micromamba && unshare -rm true",
+    )?)?
+    .status
+        != 0
+    {
+        skip("this needs micromamba for glibc 2.28, and a user namespace for a root of its own");
+        return Ok(());
+    }
+    let (folder, built) = (tempfile::tempdir()?, build("rpm", ARCH)?);
+    let query = |what| stdout(Command::new("rpm").args(["-qp", what]).args(&built));
+    // Another package that needs libpapi must not be given ours, which the loader does not find.
+    assert!(!query("--provides")?.contains("libpapi"));
+    assert_says(&query("--requires")?, "libc.so.6(GLIBC_2.28)");
+
+    // The root has no packages, so glibc and libgcc come as files.
+    let script = format!(
+        r#"mkdir -p root/{{proc,dev,tmp}}; sysroot=$(echo "$CHECKOUT"/target/sysroot/*/{ARCH}-conda-linux-gnu/sysroot)
+           unshare -r rpm --root "$PWD/root" --nodeps --noscripts -i '{}' '{}'
+           unshare -r rpm --root "$PWD/root" --nodeps -V vpapi vpapi-host
+           micromamba create -qy -p "$PWD/gcc" -c conda-forge libgcc
+           cp -a "$sysroot/lib64" root; ln -s lib64 root/lib; cp gcc/lib/libgcc_s.so.1 root/lib64
+           own=root/usr/lib/vpapi/versions/7.2
+           cc root/usr/share/doc/vpapi/examples/count.c -B"$sysroot/usr/lib64" -L"$sysroot/usr/lib64" --sysroot="$sysroot" \
+             -Wl,--allow-shlib-undefined -I$own/include -L$own/lib -lpapi -o root/count
+           unshare -rm sh -ec 'mount --rbind /proc root/proc; mount --rbind /dev root/dev
+             chroot root /usr/bin/vpapi-agent --version; chroot root /usr/bin/vpapi exec -- /count'"#,
+        built[0], built[1]
+    );
+    assert_counts(&folder, &script)
 }
 
 /// Gives a machine of the arm64 lab the files of these Debian packages.

@@ -142,4 +142,7 @@ pub const GOLDEN_COVE: Table = &[
     (&["L3_DCR"], &[(1, Raw(0x0121))]),
     (&["TLB_DM"], &[(1, Raw(0x0e12)), (1, Raw(0x0e13))]),
     (&["TLB_IM"], &[(1, Raw(0x0e11))]),
+    // Half-precision instructions: scalar, and on vectors of 128, 256 and 512 bits.
+    (&["HP_OPS"], &[(1, Raw(0x01cf)), (8, Raw(0x04cf)), (16, Raw(0x08cf)), (32, Raw(0x10cf))]),
+    (&["VEC_HP"], &[(1, Raw(0x04cf)), (1, Raw(0x08cf)), (1, Raw(0x10cf))]),
 ];

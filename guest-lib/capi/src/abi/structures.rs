@@ -50,7 +50,7 @@ structures! {
         note: Text<1024>,
     }
 
-    /// `PAPI_event_info_t` of 7.2.
+    /// `PAPI_event_info_t` from 7.2.
     struct EventInfo7_2 {
         common: EventInfo,
         num_quals: c_int,

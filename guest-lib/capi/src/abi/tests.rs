@@ -1,11 +1,8 @@
-//! The Rust side of the ABI against C headers: ours, the installed PAPI's, and those in the
-//! folders that `VPAPI_TEST_PAPI_INCLUDES` lists.
+//! The Rust side of the ABI against C headers: ours of each version, and the installed PAPI's.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-
-use vpapi_counters::catalog::PRESET_NAMES;
 
 use super::*;
 
@@ -63,10 +60,10 @@ impl Checks {
         for (name, value) in constants::ALL {
             checks.equal(name, value);
         }
-        for preset in PRESET_NAMES {
+        for preset in version.presets() {
             checks.equal(preset.name, preset.code.cast_signed());
         }
-        checks.equal("PAPI_END_idx", PRESET_NAMES.len());
+        checks.equal("PAPI_END_idx", version.presets().len());
         for (name, old) in [
             ("PAPI_PRESET_ENUM_AVAIL", 2),
             ("PAPI_PRESET_ENUM_MSC", 3),
@@ -78,12 +75,12 @@ impl Checks {
         }
         checks.fields::<EventInfo>("PAPI_event_info_t");
         match version {
-            Version::V7_2 => checks.layout::<EventInfo7_2>("PAPI_event_info_t"),
+            Version::V7_2 | Version::V7_3 => checks.layout::<EventInfo7_2>("PAPI_event_info_t"),
             _ => checks.layout::<EventInfo>("PAPI_event_info_t"),
         }
         match version {
             Version::V6_0 => checks.component::<ComponentInfo6_0>(),
-            Version::V7_2 => checks.component::<ComponentInfo7_2>(),
+            Version::V7_2 | Version::V7_3 => checks.component::<ComponentInfo7_2>(),
             _ => checks.component::<ComponentInfo7_0>(),
         }
         checks.layout::<TlbInfo>("PAPI_mh_tlb_info_t");
@@ -140,9 +137,25 @@ fn ours() -> PathBuf {
 
 #[test]
 fn layouts_and_constants_are_those_of_each_header() {
-    let others = std::env::var_os("VPAPI_TEST_PAPI_INCLUDES").unwrap_or_default();
-    let others = std::env::split_paths(&others).filter(|path| !path.as_os_str().is_empty());
-    for include in [ours(), "/usr/include".into()].into_iter().chain(others) {
+    let folder = tempfile::tempdir().unwrap();
+    let of_version = |version| {
+        let (mut script, include) = (
+            Command::new(ours().with_file_name("headers")),
+            folder.path(),
+        );
+        let include = include.join(version);
+        assert!(
+            script
+                .arg(version)
+                .arg(&include)
+                .status()
+                .unwrap()
+                .success()
+        );
+        include
+    };
+    let versions = ["6.0", "7.0", "7.1", "7.2", "7.3"].map(of_version);
+    for include in versions.into_iter().chain(["/usr/include".into()]) {
         let number = run(&include, "papi.h", "printf(\"%d\", PAPI_VER_CURRENT);");
         let version =
             Version::from_number(number.parse().unwrap()).expect("a version that we lack");

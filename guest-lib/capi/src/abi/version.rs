@@ -6,6 +6,8 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
+use vpapi_counters::catalog::{PRESET_NAMES, PresetName};
+
 /// A version, as `PAPI_VER_CURRENT` gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(c_int);
@@ -15,7 +17,7 @@ static STATED: AtomicI32 = AtomicI32::new(0);
 #[cfg(not(test))]
 #[allow(unsafe_code)]
 unsafe extern "C" {
-    /// Defined by the script `stage`, once for each soname.
+    /// Defined by the script `guest-lib/stage`, once for each soname.
     #[link_name = "vpapi_soname_version"]
     safe static SONAME_VERSION: c_int;
 }
@@ -27,9 +29,10 @@ impl Version {
     pub const V7_0: Self = Self(0x0700_0000);
     pub const V7_1: Self = Self(0x0701_0000);
     pub const V7_2: Self = Self(0x0702_0000);
+    pub const V7_3: Self = Self(0x0703_0000);
 
     pub fn from_number(number: c_int) -> Option<Self> {
-        [Self::V6_0, Self::V7_0, Self::V7_1, Self::V7_2]
+        [Self::V6_0, Self::V7_0, Self::V7_1, Self::V7_2, Self::V7_3]
             .into_iter()
             .find(|version| version.0 == number)
     }
@@ -55,6 +58,14 @@ impl Version {
     /// Such as `7.0`.
     pub fn name(self) -> String {
         format!("{}.{}", self.0 >> 24, self.0 >> 16 & 0xff)
+    }
+
+    /// The presets that this version's header defines.
+    pub fn presets(self) -> &'static [PresetName] {
+        match self < Self::V7_3 {
+            true => &PRESET_NAMES[..108],
+            false => PRESET_NAMES,
+        }
     }
 
     /// The value of a `PAPI_*_ENUM_*` modifier that 7.0 numbers `old`. Version 7.2 put one new

@@ -41,7 +41,7 @@ const MESSAGES: [&CStr; 29] = [
 pub fn message(code: c_int) -> Option<&'static CStr> {
     let known = match Version::current() {
         Version::V6_0 => 26,
-        Version::V7_2 => 29,
+        Version::V7_2 | Version::V7_3 => 29,
         _ => 28,
     };
     let index = usize::try_from(code.checked_neg()?).ok()?;

@@ -18,6 +18,9 @@ pub fn listing(component: usize) -> Outcome<Arc<Listing>> {
         return known.clone();
     }
     let found = list(component).map(|events| Arc::new(Listing::new(events)));
+    if registry::has_changing_events(component) {
+        return found;
+    }
     let listings = &mut state().components.listings;
     listings.entry(component).or_insert(found).clone()
 }

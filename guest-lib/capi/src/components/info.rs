@@ -6,7 +6,6 @@ use std::sync::{Mutex, MutexGuard};
 
 use vpapi::Options;
 use vpapi::internal::lock;
-use vpapi_counters::catalog::PRESET_NAMES;
 use vpapi_protocol::limits::MAX_EVENTS;
 
 use super::availability::{available_domains, listing};
@@ -43,14 +42,12 @@ pub fn info(component: usize) -> *const c_void {
         own.v7_0 = facts.layout(&pmus);
         own.v7_2 = facts.layout(&pmus);
         own.set_defaults(state.defaults.of(component));
-        state
-            .components
-            .published
-            .extend(initialised.then_some(component));
+        let is_final = initialised && !registry::has_changing_events(component);
+        (state.components.published).extend(is_final.then_some(component));
     }
     match Version::current() {
         Version::V6_0 => (&raw const own.v6_0).cast(),
-        Version::V7_2 => (&raw const own.v7_2).cast(),
+        Version::V7_2 | Version::V7_3 => (&raw const own.v7_2).cast(),
         _ => (&raw const own.v7_0).cast(),
     }
 }
@@ -132,7 +129,7 @@ impl Facts {
                 .map(|event| event.source)
         };
         self.counters = vpapi::hardware_counters();
-        self.presets = PRESET_NAMES
+        self.presets = (Version::current().presets())
             .iter()
             .filter_map(|preset| source(preset.name))
             .count();

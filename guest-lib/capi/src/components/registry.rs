@@ -22,6 +22,11 @@ pub(super) fn provider(component: usize) -> Option<&'static dyn vpapi::Component
     vpapi::components().get(component.checked_sub(1)?).copied()
 }
 
+/// Whether the program defines the component's events as it runs, so that no list of them lasts.
+pub(super) fn has_changing_events(component: usize) -> bool {
+    name(component) == "sde"
+}
+
 pub fn name(component: usize) -> &'static str {
     match provider(component) {
         Some(own) => own.name(),

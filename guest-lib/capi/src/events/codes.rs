@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use vpapi::ErrorKind;
-use vpapi_counters::catalog::{self, PresetName};
+use vpapi::internal::user_events;
+use vpapi_counters::catalog::{self, PresetName, UserEvent};
 
 use crate::abi::*;
 use crate::boundary::{Outcome, fail};
@@ -15,10 +16,12 @@ use crate::state::{self, Codes, state};
 pub enum Event {
     Preset(&'static PresetName),
     Native { name: Arc<str>, component: usize },
+    User(&'static UserEvent),
 }
 
 impl Event {
     pub fn from_code(code: c_int) -> Outcome<Self> {
+        let index = (code & !PAPI_UE_MASK).unsigned_abs() as usize;
         let found = match code & PAPI_UE_MASK {
             PAPI_PRESET_MASK => match PresetName::from_code(code.cast_unsigned()) {
                 None if code & !PAPI_UE_MASK >= 128 => {
@@ -27,10 +30,10 @@ impl Event {
                 preset => preset.map(Self::Preset),
             },
             PAPI_NATIVE_MASK => {
-                let index = (code & !PAPI_UE_MASK).unsigned_abs() as usize;
                 let native = state().codes.natives.get(index).cloned();
                 native.map(|(name, component)| Self::Native { name, component })
             }
+            PAPI_UE_MASK => user_events().nth(index).map(Self::User),
             _ => None,
         };
         found.map_or_else(
@@ -43,12 +46,13 @@ impl Event {
         match self {
             Self::Preset(preset) => preset.name,
             Self::Native { name, .. } => name,
+            Self::User(event) => &event.name,
         }
     }
 
     pub fn component(&self) -> usize {
         match self {
-            Self::Preset(_) => CPU,
+            Self::Preset(_) | Self::User(_) => CPU,
             Self::Native { component, .. } => *component,
         }
     }
@@ -63,10 +67,17 @@ fn key(name: &str, component: usize) -> String {
     }
 }
 
+/// The code of a user-defined event or a preset.
+fn fixed_code(name: &str) -> Option<c_int> {
+    let user = user_events().position(|event| event.name.eq_ignore_ascii_case(name.trim()));
+    let preset = || Some(PresetName::find(name)?.code.cast_signed());
+    (user.map(|index| PAPI_UE_MASK | int(index))).or_else(preset)
+}
+
 /// The code of an event that is known to exist.
 pub fn intern(name: &str, component: usize) -> c_int {
-    if let Some(preset) = PresetName::find(name) {
-        return preset.code.cast_signed();
+    if let Some(code) = fixed_code(name) {
+        return code;
     }
     let name = name.trim();
     let Codes { natives, by_name } = &mut state().codes;
@@ -84,7 +95,7 @@ pub fn code_of(name: &str) -> Outcome<c_int> {
         .codes
         .by_name
         .contains_key(&key(name.trim(), component));
-    if !known && PresetName::find(name).is_none() {
+    if !known && fixed_code(name).is_none() {
         components::require_allowed(component)?;
         let options = state().defaults.options(component);
         match vpapi::query(name, &options) {
@@ -103,6 +114,29 @@ pub fn code_of(name: &str) -> Outcome<c_int> {
         }
     }
     Ok(intern(name, component))
+}
+
+/// Calls `action` with `name`. As in PAPI, a name that the CPU does not know may be a component's
+/// without its prefix. The search leaves out `vm`, which would ask the broker.
+pub fn with_component<T>(name: &str, mut action: impl FnMut(&str) -> Outcome<T>) -> Outcome<T> {
+    action(name).or_else(|failure| {
+        if name.contains(":::") || fixed_code(name).is_some() || catalog::resolve(name).is_ok() {
+            return Err(failure);
+        }
+        let others = (1..components::count()).filter(|&own| components::name(own) != "vm");
+        let listings = others.filter_map(|own| components::listing(own).ok());
+        let listings: Vec<_> = listings.collect();
+        // Letter case counts here, since `io` has `read_bytes` and `appio` has `READ_BYTES`.
+        let mut names = listings
+            .iter()
+            .flat_map(|own| &own.events)
+            .map(|own| &own.name);
+        let found = names.find(|full| {
+            full.split_once(":::")
+                .is_some_and(|own| own.1 == name.trim())
+        });
+        found.map_or(Err(failure), |full| action(full))
+    })
 }
 
 /// Succeeds exactly when the event could be added to a new set.

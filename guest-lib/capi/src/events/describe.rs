@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 
+use vpapi_counters::catalog::UserEvent;
+
 use super::{Event, intern, query};
 use crate::abi::*;
 use crate::boundary::Outcome;
@@ -26,9 +28,27 @@ pub fn describe(code: c_int) -> Outcome<EventInfo> {
                 .unwrap_or_default();
             add_terms(&mut info, &terms);
         }
+        Event::User(event) => add_definition(&mut info, event),
         Event::Native { name, component } => add_description(&mut info, &name, component),
     }
     Ok(info)
+}
+
+fn add_definition(info: &mut EventInfo, event: &UserEvent) {
+    info.short_descr = Text::new(&event.short_description);
+    info.long_descr = Text::new(&event.description);
+    info.note = Text::new(&event.note);
+    let Ok(definition) = &event.definition else {
+        return;
+    };
+    if query(&event.name).is_ok() {
+        let terms: Vec<_> = (definition.bases.iter().map(|base| (1, base.clone()))).collect();
+        add_terms(info, &terms);
+    }
+    if definition.formula.0 != "N0" {
+        info.derived = Text::new("DERIVED_POSTFIX");
+        info.postfix = Text::new(&(definition.formula.0.replace(' ', "|") + "|"));
+    }
 }
 
 fn add_terms(info: &mut EventInfo, terms: &[(i64, String)]) {
@@ -39,7 +59,7 @@ fn add_terms(info: &mut EventInfo, terms: &[(i64, String)]) {
     info.count = int(terms.len().min(MAX_INFO_TERMS));
     for (index, (_, name)) in terms.iter().enumerate().take(MAX_INFO_TERMS) {
         info.name[index] = Text::new(name);
-        info.code[index] = intern(name, CPU);
+        info.code[index] = intern(name, components::of_event(name).unwrap_or(CPU));
     }
 }
 

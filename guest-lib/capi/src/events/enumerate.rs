@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use vpapi_counters::catalog::{PRESET_NAMES, PresetName};
+use vpapi_counters::catalog::PresetName;
 
 use super::describe::preset_kinds;
 use super::{Event, intern, query};
@@ -53,7 +53,7 @@ pub fn step(code: c_int, modifier: c_int, component: Option<usize>) -> Outcome<c
         PAPI_PRESET_MASK if component.unwrap_or(CPU) == CPU => step_preset(code, step),
         PAPI_PRESET_MASK => fail(PAPI_ENOEVNT, "only the component perf_event has presets"),
         PAPI_NATIVE_MASK => step_native(code, step, component),
-        PAPI_UE_MASK => fail(PAPI_ENOEVNT, "there are no user-defined events"),
+        PAPI_UE_MASK => step_user(code, step),
         _ => fail(
             PAPI_EINVAL,
             "start from PAPI_PRESET_MASK or PAPI_NATIVE_MASK",
@@ -70,9 +70,21 @@ fn step_preset(code: c_int, step: Step) -> Outcome<c_int> {
         Step::NextOfKind(bit) => preset_kinds(preset.name, Version::current()) & bit != 0,
         Step::FirstElsewhere | Step::NextMask => false,
     };
-    match PRESET_NAMES.iter().find(wanted) {
+    match Version::current().presets().iter().find(wanted) {
         Some(preset) => Ok(preset.code.cast_signed()),
         None => fail(PAPI_ENOEVNT, "there are no more presets"),
+    }
+}
+
+fn step_user(code: c_int, step: Step) -> Outcome<c_int> {
+    let first = match step {
+        Step::First => 0,
+        _ => (code & !PAPI_UE_MASK).unsigned_abs() as usize + 1,
+    };
+    let mut later = vpapi::internal::user_events().enumerate().skip(first);
+    match later.find(|(_, event)| step != Step::NextAvailable || query(&event.name).is_ok()) {
+        Some((index, _)) => Ok(PAPI_UE_MASK | int(index)),
+        None => fail(PAPI_ENOEVNT, "there are no more user-defined events"),
     }
 }
 

@@ -23,13 +23,13 @@ pub extern "C" fn PAPI_query_named_event(name: Str) -> c_int {
     guard(|| {
         let name = name.text()?;
         state::require_init()?;
-        events::query(&name).map(drop)
+        events::with_component(&name, events::query).map(drop)
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_event_name_to_code(name: Str, code: Pointer<c_int>) -> c_int {
-    guard(|| code.required()?.write(events::code_of(&name.text()?)?))
+    guard(|| (code.required()?).write(events::with_component(&name.text()?, events::code_of)?))
 }
 
 #[unsafe(no_mangle)]
@@ -56,7 +56,7 @@ pub extern "C" fn PAPI_get_event_info(code: c_int, info: Pointer<EventInfo>) -> 
         let common = events::describe(code)?;
         // The longer structure would overrun a caller that has not said that it has one.
         match Version::stated() {
-            Some(Version::V7_2) => info.cast().write(EventInfo7_2 {
+            Some(Version::V7_2 | Version::V7_3) => info.cast().write(EventInfo7_2 {
                 common,
                 ..EventInfo7_2::default()
             }),

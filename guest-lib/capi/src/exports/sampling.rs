@@ -99,3 +99,9 @@ pub extern "C" fn PAPI_get_overflow_event_index(
 pub extern "C" fn PAPIX_get_overflow_summary(handle: c_int, out: Pointer<SampleSummary>) -> c_int {
     guard(|| sets::with(handle, |set| store_summary(set.overflow_summary()?, out)))
 }
+
+/// libsde calls this at each increment of a counter that it keeps.
+#[unsafe(no_mangle)]
+pub extern "C" fn papi_sde_check_overflow_status(id: u32, count: i64) {
+    vpapi::internal::report_increment(id, count);
+}

@@ -88,7 +88,9 @@ pub extern "C" fn PAPI_add_named_event(handle: c_int, name: Str) -> c_int {
     guard(|| {
         let name = name.text()?;
         state::require_init()?;
-        sets::with(handle, |set| set.add(&name))
+        sets::with(handle, |set| {
+            events::with_component(&name, |name| set.add(name))
+        })
     })
 }
 
@@ -105,7 +107,12 @@ pub extern "C" fn PAPI_remove_event(handle: c_int, code: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_remove_named_event(handle: c_int, name: Str) -> c_int {
-    guard(|| remove(handle, events::code_of(&name.text()?)?))
+    guard(|| {
+        remove(
+            handle,
+            events::with_component(&name.text()?, events::code_of)?,
+        )
+    })
 }
 
 #[unsafe(no_mangle)]

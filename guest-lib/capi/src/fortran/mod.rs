@@ -1,5 +1,5 @@
 //! The Fortran calls. Arguments come by reference, the result goes in the last one, and the
-//! lengths of strings follow it. The script `stage` adds the other spellings of each name.
+//! lengths of strings follow it. `guest-lib/stage` adds the other spellings of each name.
 // Unsafe here are `no_mangle`, and trusting the lengths that the Fortran compiler passes.
 #![allow(unsafe_code)]
 

@@ -10,16 +10,7 @@ use crate::abi::*;
 const NOMINAL_MHZ: i32 = 1000;
 
 pub fn max_mhz(root: &Root) -> i32 {
-    let scaled = root.number(&format!("{CPUS}/cpu0/cpufreq/cpuinfo_max_freq"));
-    let fixed = || {
-        field(&root.text("proc/cpuinfo"), "cpu MHz")?
-            .split('.')
-            .next()?
-            .parse()
-            .ok()
-    };
-    let mhz = scaled.map(|khz| khz / 1000).or_else(fixed);
-    mhz.filter(|&mhz| mhz > 0).unwrap_or(NOMINAL_MHZ)
+    root.0.max_mhz().map_or(NOMINAL_MHZ, int)
 }
 
 pub fn describe(root: &Root) -> HardwareInfo {

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::defaults::{check_domain_bits, set_timer};
 use super::{set_debug, set_default_domain, set_default_granularity, unknown};
 use crate::abi::*;
-use crate::boundary::{Outcome, Pointer, fail};
+use crate::boundary::{Outcome, Pointer, Str, fail};
 use crate::{sets, state};
 
 pub fn set(option: c_int, value: Pointer<c_void>) -> Outcome {
@@ -73,7 +73,10 @@ pub fn set(option: c_int, value: Pointer<c_void>) -> Outcome {
                 "counting cannot be limited to a range of addresses",
             )
         }
-        PAPI_USER_EVENTS_FILE => fail(PAPI_ENOSUPP, "there are no user-defined events"),
+        PAPI_USER_EVENTS_FILE => {
+            let path: Str = value.cast().read()?;
+            Ok(vpapi::internal::load_user_events((*path.text()?).as_ref())?)
+        }
         _ => unknown(option),
     }
 }

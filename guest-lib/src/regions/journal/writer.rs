@@ -11,7 +11,7 @@ use super::format::{self, COMPLETE, FirstLine, LOST, block_head};
 use super::reader::Journal;
 use crate::own_writes;
 use crate::regions::region::Description;
-use crate::regions::stderr::say;
+use crate::stderr::say;
 use crate::sys::{file_size, guarded::Guarded};
 
 /// Regions beyond this many unwritten bytes are dropped.
@@ -129,7 +129,9 @@ impl Writer {
         file_size::check(self.length + bytes.len() as u64)?;
         let mut done = 0;
         while done < bytes.len() {
-            match own_writes::count(|| file.write_at(&bytes[done..], self.length + done as u64))? {
+            // Not through libc, where `appio` would count it.
+            let write = || rustix::io::pwrite(&**file, &bytes[done..], self.length + done as u64);
+            match own_writes::count(|| Ok(write()?))? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => done += written,
             }

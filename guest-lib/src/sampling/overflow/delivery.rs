@@ -1,6 +1,7 @@
 //! The handler of the overflow signal, and the dispatchers that it calls in each thread.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,7 +10,7 @@ use std::{mem, ptr};
 
 use super::dispatch::Dispatcher;
 use super::signal::{
-    Interruption, checked, descriptor, is_pending, overflow_signal, take_pending,
+    Interruption, checked, descriptor, is_pending, overflow_signal, raise, take_pending,
     with_signal_blocked,
 };
 use crate::{Error, ErrorKind, Result};
@@ -28,6 +29,8 @@ thread_local! {
         const { [const { AtomicPtr::new(ptr::null_mut()) }; MAX_SETS] };
     /// Handlers in a row that found the next signal waiting.
     static BACK_TO_BACK: AtomicU32 = const { AtomicU32::new(0) };
+    /// Whether a listener may be waiting for libsde's increments.
+    static WANTS_INCREMENTS: Cell<bool> = const { Cell::new(false) };
     static THREAD_EXIT: ThreadExit = const { ThreadExit };
 }
 
@@ -71,9 +74,27 @@ pub(super) fn listen(dispatcher: &Arc<Dispatcher>) -> Result<()> {
             let cause = "a thread runs at most 16 event sets with overflows";
             let free = free.ok_or(Error::new(ErrorKind::Limit, cause))?;
             free.store(Arc::into_raw(Arc::clone(dispatcher)).cast_mut(), SeqCst);
+            WANTS_INCREMENTS.set(WANTS_INCREMENTS.get() || dispatcher.has_increments());
             Ok(())
         })
     })
+}
+
+/// Raises the signal if libsde's counter `id`, now at `count`, overflows in a set of this thread.
+#[inline]
+pub(crate) fn report_increment(id: u32, count: i64) {
+    if !WANTS_INCREMENTS.get() {
+        return;
+    }
+    let (mut is_wanted, mut is_due) = (false, false);
+    let visit = |_: &_, listener: &Dispatcher| {
+        is_wanted |= listener.has_increments();
+        is_due |= listener.incremented(id, count);
+    };
+    // SAFETY: the signal is blocked.
+    with_signal_blocked(|| unsafe { each_slot(visit) });
+    WANTS_INCREMENTS.set(is_wanted);
+    is_due.then(raise);
 }
 
 /// Takes the chosen listeners off the calling thread's list.

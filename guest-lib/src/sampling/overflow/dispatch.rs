@@ -49,11 +49,32 @@ pub(super) enum Trigger {
     Counter(Interrupts),
     /// A sampler fills the queue.
     Samples,
+    /// libsde reports each increment.
+    Increments(Increments),
     /// The count is polled on a timer.
     Polling {
         latest: AtomicI64,
         carried: AtomicU64,
     },
+}
+
+/// How far a counter of libsde's has got.
+pub(super) struct Increments {
+    id: u32,
+    /// The latest count, or `i64::MIN` before the first report.
+    latest: AtomicI64,
+    /// Thresholds that were passed since the latest signal.
+    passed: AtomicU64,
+}
+
+impl Increments {
+    pub fn new(id: u32) -> Self {
+        Self {
+            id,
+            latest: i64::MIN.into(),
+            passed: 0.into(),
+        }
+    }
 }
 
 /// A counter's overflow interrupts, which are thinned out if they come too fast.
@@ -185,10 +206,36 @@ impl Dispatcher {
         }
     }
 
-    /// Makes a call due for each threshold that the polled counts have passed.
+    pub fn has_increments(&self) -> bool {
+        (self.thresholds.iter()).any(|state| matches!(state.trigger, Trigger::Increments(_)))
+    }
+
+    /// Whether libsde's counter `id` has passed a multiple of its threshold on its way to `count`.
+    pub fn incremented(&self, id: u32, count: i64) -> bool {
+        self.thresholds.iter().any(|state| match &state.trigger {
+            Trigger::Increments(own) if own.id == id && self.is_open() => {
+                let before = match own.latest.swap(count, Relaxed) {
+                    i64::MIN => count.saturating_sub(1),
+                    before => before,
+                };
+                let every = state.threshold.every.cast_signed();
+                let passed = count
+                    .div_euclid(every)
+                    .saturating_sub(before.div_euclid(every));
+                own.passed.fetch_add(passed.max(0).cast_unsigned(), Relaxed);
+                passed > 0
+            }
+            _ => false,
+        })
+    }
+
+    /// Makes a call due for each threshold that the polled and the reported counts have passed.
     fn poll(&self, address: u64) {
         let mut values = None;
         for state in &self.thresholds {
+            if let Trigger::Increments(own) = &state.trigger {
+                self.make_due(state, own.passed.swap(0, Relaxed), address);
+            }
             let Trigger::Polling { latest, carried } = &state.trigger else {
                 continue;
             };
@@ -204,15 +251,18 @@ impl Dispatcher {
             let risen = u64::try_from(value.saturating_sub(before.unwrap_or(0))).unwrap_or(0);
             let total = carried.load(Relaxed).saturating_add(risen);
             carried.store(total % state.threshold.every, Relaxed);
-            let passed = total / state.threshold.every;
-            let calls = if self.is_open() {
-                passed.min(MAX_CALLS_PER_POLL)
-            } else {
-                0
-            };
-            (0..calls).for_each(|_| state.push(address));
-            state.lose(passed - calls);
+            self.make_due(state, total / state.threshold.every, address);
         }
+    }
+
+    fn make_due(&self, state: &ThresholdState, passed: u64, address: u64) {
+        let calls = if self.is_open() {
+            passed.min(MAX_CALLS_PER_POLL)
+        } else {
+            0
+        };
+        (0..calls).for_each(|_| state.push(address));
+        state.lose(passed - calls);
     }
 
     fn is_open(&self) -> bool {

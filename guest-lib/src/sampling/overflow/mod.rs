@@ -2,7 +2,8 @@
 //!
 //! A local counter interrupts by itself. The broker's samples come some milliseconds late, with
 //! the addresses that the host saw, and take a second counter there. Any other count, and one for
-//! which the host has no second counter, is polled on a timer.
+//! which the host has no second counter, is polled on a timer. libsde reports each increment of the
+//! counters that it keeps.
 
 mod delivery;
 mod dispatch;
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use self::dispatch::{Dispatcher, Interrupts, ThresholdState, Trigger};
+pub(crate) use self::delivery::report_increment;
+use self::dispatch::{Dispatcher, Increments, Interrupts, ThresholdState, Trigger};
 pub use self::handler::{Handler, Threshold};
 use self::queue::Queue;
 pub use self::signal::overflow_signal;
@@ -87,7 +89,13 @@ impl Thresholds {
             let cause = "a threshold needs an event of the set, and a positive count";
             return Err(Error::new(ErrorKind::Invalid, cause));
         };
-        if self.software || components::split(name)?.0.is_some() {
+        let (component, own_name) = components::split(name)?;
+        if component.is_some_and(|own| own.name() == "sde")
+            && let Some(id) = components::reported_counter(own_name)?
+        {
+            return Ok(Trigger::Increments(Increments::new(id)));
+        }
+        if self.software || component.is_some() {
             return Ok(polling());
         }
         let event = set.meters().describe(threshold.event);
@@ -169,7 +177,8 @@ impl Overflows {
             due: Queue::new(MAX_QUEUED_CALLS),
             lost: 0.into(),
         };
-        let timed = (triggers.iter()).any(|trigger| !matches!(trigger, Trigger::Counter(_)));
+        let timed = (triggers.iter())
+            .any(|trigger| matches!(trigger, Trigger::Samples | Trigger::Polling { .. }));
         let timer = timed.then(|| Timer::new(thresholds.tick.max(Duration::from_micros(100))));
         let dispatcher = Arc::new(Dispatcher {
             thresholds: thresholds.events.iter().zip(triggers).map(state).collect(),

@@ -1,4 +1,4 @@
-//! Messages to the user of a program that measures regions.
+//! Messages to the user of the program.
 
 use std::io::Write;
 
