@@ -50,8 +50,6 @@ static void *other(void *unused) {
 }
 
 int main(void) {
-    /* In a program that is not position-independent, this gives `read` an address of its own. */
-    ssize_t (*volatile indirect)(int, void *, size_t) = read;
     volatile size_t hundred = 100;
     pthread_t thread;
     MUST(PAPI_library_init(PAPI_VER_CURRENT));
@@ -61,6 +59,8 @@ int main(void) {
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) || pipe(late), 0);
     MUST(PAPI_start(set));
 
+    /* In a program that is not position-independent, this gives `read` an address of its own. */
+    ssize_t (*volatile indirect)(int, void *, size_t) = read;
     int file = open("/tmp", O_TMPFILE | O_RDWR, 0600);
     EXPECT(open("/no/such/file", O_RDONLY) == -1 && errno == ENOENT, 1);
     EXPECT(close(open("/dev/null", O_RDONLY)), 0);
