@@ -11,14 +11,14 @@
 
 #include "known.h"
 
-/* For a time, the least that it can be. */
+/* For a time, the least that it can be. WRITE_CALLS is the kernel's, which skips a bad descriptor. */
 static const struct {
     const char *name;
     long long truth;
 } EVENTS[] = {
     {"READ_ERR", 2}, {"READ_SHORT", 3}, {"READ_EOF", 1}, {"READ_WOULD_BLOCK", 2}, {"READ_INTERRUPTED", 0},
     {"READ_BLOCK_SIZE", 100}, {"READ_USEC", 10000}, {"WRITE_ERR", 1}, {"WRITE_BLOCK_SIZE", 50},
-    {"WRITE_CALLS", 4}, {"OPEN_CALLS", 4}, {"OPEN_ERR", 1}, {"OPEN_FDS", 1}, {"SEEK_CALLS", 2},
+    {"WRITE_CALLS", 3}, {"OPEN_CALLS", 4}, {"OPEN_ERR", 1}, {"OPEN_FDS", 1}, {"SEEK_CALLS", 2},
     {"SEEK_ABS_STRIDE_SIZE", 30}, {"SELECT_USEC", 5000}, {"RECV_CALLS", 2}, {"RECV_BYTES", 20},
     {"RECV_SHORT", 1}, {"RECV_EOF", 1}, {"SOCK_READ_CALLS", 2}, {"SOCK_READ_BYTES", 50},
     {"SOCK_READ_WOULD_BLOCK", 1}, {"SOCK_WRITE_CALLS", 2}, {"SOCK_WRITE_BYTES", 70},

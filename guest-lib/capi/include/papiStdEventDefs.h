@@ -133,8 +133,10 @@
 #if PAPIX_SINCE(7, 3)
 #define PAPI_HP_OPS  (PAPI_PRESET_MASK | 108) /* Half-precision operations, one for each vector lane */
 #define PAPI_VEC_HP  (PAPI_PRESET_MASK | 109) /* Half-precision vector instructions retired */
-#endif
+#define PAPI_END     (PAPI_PRESET_MASK | 110) /* One past the last preset */
+#else
 #define PAPI_END     (PAPI_PRESET_MASK | 108) /* One past the last preset */
+#endif
 
 /* The presets' places in that list. */
 enum {
