@@ -7,19 +7,19 @@ use vpapi_snapshot::printable;
 
 pub struct Table {
     /// `<` or `>` for each column.
-    alignments: &'static str,
+    alignments: String,
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    pub fn new(alignments: &'static str) -> Self {
+    pub fn new(alignments: impl Into<String>) -> Self {
         Self {
-            alignments,
+            alignments: alignments.into(),
             rows: Vec::new(),
         }
     }
 
-    pub fn of(alignments: &'static str, rows: &[Vec<String>]) -> Self {
+    pub fn of(alignments: impl Into<String>, rows: &[Vec<String>]) -> Self {
         let mut table = Self::new(alignments);
         rows.iter().for_each(|cells| table.row(cells));
         table

@@ -1,9 +1,20 @@
-//! The functions of a program or library, by their places in its file.
+//! A program or library: where its debugging information is, and its functions by their places in
+//! its file.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::{Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
+use framehop::ExplicitModuleSectionInfo;
+use object::{
+    Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, ReadCache,
+    ReadRef, RelocationFlags, RelocationTarget, SymbolKind, elf,
+};
 use serde::{Deserialize, Serialize};
+
+/// The most that the symbols in `.gnu_debugdata` may unpack to.
+const MAX_UNPACKED: usize = 64 << 20;
+const PLT_ENTRY: u64 = 16;
 
 /// A function's bytes in its file, and its symbol.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -13,59 +24,308 @@ pub struct Extent {
     pub symbol: String,
 }
 
+/// For each segment that is loaded: its address, and its offset and size in the file.
+#[derive(Clone)]
+pub struct Segments(Vec<(u64, (u64, u64))>);
+
+impl Segments {
+    fn offset(&self, address: u64) -> Option<u64> {
+        self.0.iter().find_map(|&(first, (offset, size))| {
+            offset.checked_add(address.checked_sub(first).filter(|&into| into < size)?)
+        })
+    }
+
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        self.0.iter().find_map(|&(address, (first, size))| {
+            address.checked_add(offset.checked_sub(first).filter(|&into| into < size)?)
+        })
+    }
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// A recording can name any path, and reading a pipe or a device might never end.
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    match path.metadata() {
-        Ok(file) if !file.is_file() || file.len() == 0 => Err("it is no program".into()),
-        _ => std::fs::read(path).map_err(|error| error.kind().to_string()),
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The entry of `perf buildid-cache` for a build id.
+pub fn perf_cache(build_id: &str) -> Option<PathBuf> {
+    let (folder, name) = build_id.split_at_checked(2)?;
+    Some(std::env::home_dir()?.join(format!(".debug/.build-id/{folder}/{name}")))
+}
+
+trait Source: Read + Seek {}
+impl<T: Read + Seek> Source for T {}
+
+/// The bytes of an ELF file, which are read when they are needed.
+struct Data(ReadCache<Box<dyn Source>>);
+
+impl Data {
+    /// A recording can name any path, and reading a pipe or a device might never end.
+    fn open(path: &Path) -> Result<Self, String> {
+        match (path.metadata(), || File::open(path)) {
+            (Ok(file), _) if !file.is_file() || file.len() == 0 => Err("it is no program".into()),
+            (_, open) => Ok(Self(ReadCache::new(Box::new(
+                open().map_err(|error| error.kind().to_string())?,
+            )))),
+        }
+    }
+
+    fn of(bytes: Vec<u8>) -> Self {
+        Self(ReadCache::new(Box::new(Cursor::new(bytes))))
+    }
+
+    fn parse(&self) -> Result<object::File<'_, &ReadCache<Box<dyn Source>>>, String> {
+        object::File::parse(&self.0).or(Err("it is not in ELF format".into()))
+    }
+
+    fn build_id(&self) -> Result<String, String> {
+        Ok(hex(self
+            .parse()?
+            .build_id()
+            .ok()
+            .flatten()
+            .unwrap_or_default()))
+    }
+
+    /// Itself, if it has this build id or none is asked for. perf pads short ones with zeroes.
+    fn having(self, build_id: &str) -> Result<Self, String> {
+        let own = self.build_id()?;
+        let padding = build_id.strip_prefix(&own).filter(|_| !own.is_empty());
+        match build_id.is_empty()
+            || padding.is_some_and(|rest| rest.bytes().all(|digit| digit == b'0'))
+        {
+            true => Ok(self),
+            false => Err("it has changed since the recording".into()),
+        }
     }
 }
 
-/// The functions of `path` under `root` in order, or why they cannot be had. `build_id` is the
-/// one that it must have, unless that is empty.
-pub fn functions(root: &Path, path: &Path, build_id: &str) -> Result<Vec<Extent>, String> {
-    let bytes = read(&root.join(path.strip_prefix("/").unwrap_or(path)))?;
-    let file = object::File::parse(&*bytes).or(Err("it is not in ELF format"))?;
-    let own_id = hex(file.build_id().ok().flatten().unwrap_or_default());
-    if !build_id.is_empty() && own_id != build_id {
-        return Err("it has changed since the recording".into());
-    }
-    let separate = own_id.split_at_checked(2).and_then(|(folder, name)| {
-        read(&root.join(format!("usr/lib/debug/.build-id/{folder}/{name}.debug"))).ok()
-    });
-    let separate = (separate.as_deref()).and_then(|bytes| object::File::parse(bytes).ok());
+pub struct Elf {
+    data: Data,
+    /// `None` for one that is in memory.
+    path: Option<PathBuf>,
+    /// Its separate debugging information.
+    debug: Option<(PathBuf, Data)>,
+}
 
-    let segments: Vec<_> = (file.segments())
-        .map(|segment| (segment.address(), segment.file_range()))
-        .collect();
-    let offset = |address: u64| {
-        segments.iter().find_map(|&(first, (offset, size))| {
-            offset.checked_add(address.checked_sub(first).filter(|&into| into < size)?)
+impl Elf {
+    /// The file at `path` under `root`, or else perf's copy of it. `build_id` is the one that it
+    /// must have, unless that is empty.
+    pub fn open(root: &Path, path: &Path, build_id: &str) -> Result<Self, String> {
+        let open = |path: PathBuf| Ok::<_, String>((Data::open(&path)?.having(build_id)?, path));
+        let cached = |why| {
+            let copy = |name| open(perf_cache(build_id)?.join(name)).ok();
+            ["elf", "vdso", ""].into_iter().find_map(copy).ok_or(why)
+        };
+        let (data, found) = open(under(root, path)).or_else(cached)?;
+        let debug = separate(root, path, &data);
+        Ok(Self {
+            data,
+            path: Some(found),
+            debug,
         })
-    };
-    let symbols = (file.symbols().chain(file.dynamic_symbols()))
-        .chain(separate.iter().flat_map(|file| file.symbols()))
+    }
+
+    pub fn of(bytes: Vec<u8>, build_id: &str) -> Result<Self, String> {
+        let data = Data::of(bytes).having(build_id)?;
+        Ok(Self {
+            data,
+            path: None,
+            debug: None,
+        })
+    }
+
+    pub fn segments(&self) -> Segments {
+        let file = self.data.parse();
+        let segments = file.iter().flat_map(|file| file.segments());
+        Segments(
+            segments
+                .map(|own| (own.address(), own.file_range()))
+                .collect(),
+        )
+    }
+
+    /// The file that has its DWARF, and the one that holds what `dwz` found in several.
+    pub fn dwarf_files(&self, root: &Path) -> Option<(&Path, Option<PathBuf>)> {
+        let own = self.path.iter().map(|path| (path, &self.data));
+        let separate = self.debug.iter().map(|(path, data)| (path, data));
+        own.chain(separate).find_map(|(path, data)| {
+            let file = data.parse().ok()?;
+            file.section_by_name(".debug_info")?;
+            let shared = file
+                .gnu_debugaltlink()
+                .ok()
+                .flatten()
+                .and_then(|(name, id)| {
+                    let name = Path::new(str::from_utf8(name).ok()?);
+                    let folder = if name.is_absolute() {
+                        root
+                    } else {
+                        path.parent()?
+                    };
+                    let shared = under(folder, name);
+                    Data::open(&shared)
+                        .ok()?
+                        .having(&hex(id))
+                        .ok()
+                        .and(Some(shared))
+                });
+            Some((path.as_path(), shared))
+        })
+    }
+
+    /// Its call frame information, if it has any.
+    pub fn call_frames(&self) -> Option<ExplicitModuleSectionInfo<Vec<u8>>> {
+        let file = self.data.parse().ok()?;
+        let range = |name| {
+            let section = file.section_by_name(name)?;
+            Some(section.address()..section.address().checked_add(section.size())?)
+        };
+        let bytes = |data: &Data, name| {
+            let file = data.parse().ok()?;
+            Some(
+                file.section_by_name(name)?
+                    .uncompressed_data()
+                    .ok()?
+                    .into_owned(),
+            )
+        };
+        let separate = || bytes(&self.debug.as_ref()?.1, ".debug_frame");
+        let debug_frame = bytes(&self.data, ".debug_frame").or_else(separate);
+        let sections = ExplicitModuleSectionInfo {
+            text_svma: range(".text"),
+            got_svma: range(".got"),
+            eh_frame_svma: range(".eh_frame"),
+            eh_frame_hdr_svma: range(".eh_frame_hdr"),
+            eh_frame: bytes(&self.data, ".eh_frame"),
+            eh_frame_hdr: bytes(&self.data, ".eh_frame_hdr"),
+            debug_frame,
+            ..ExplicitModuleSectionInfo::default()
+        };
+        (sections.eh_frame.is_some() || sections.debug_frame.is_some()).then_some(sections)
+    }
+
+    /// Its functions, in order.
+    pub fn functions(&self) -> Vec<Extent> {
+        let (segments, packed) = (self.segments(), self.packed_symbols());
+        let sources = [
+            Some(&self.data),
+            self.debug.as_ref().map(|own| &own.1),
+            packed.as_ref(),
+        ];
+        let files: Vec<_> = sources
+            .into_iter()
+            .flatten()
+            .flat_map(Data::parse)
+            .collect();
+        let symbols = (files
+            .iter()
+            .flat_map(|file| file.symbols().chain(file.dynamic_symbols())))
         .filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined());
-    let mut found: Vec<_> = symbols
-        .filter_map(|symbol| {
-            let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
-            // Of a function's aliases, the public one has the fewest underscores.
-            let underscores = name.len() - name.trim_start_matches('_').len();
-            let rank = (symbol.size() == 0, symbol.is_local(), underscores);
-            Some((offset(symbol.address())?, rank, name, symbol.size()))
+        let mut found: Vec<_> = symbols
+            .filter_map(|symbol| {
+                let name = String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned();
+                // Of a function's aliases, the public one has the fewest underscores.
+                let underscores = name.len() - name.trim_start_matches('_').len();
+                let rank = (symbol.size() == 0, symbol.is_local(), underscores);
+                Some((
+                    segments.offset(symbol.address())?,
+                    rank,
+                    name,
+                    symbol.size(),
+                ))
+            })
+            .collect();
+        let stubs = self.stubs().into_iter().flatten();
+        found.extend(stubs.filter_map(|(address, name)| {
+            Some((segments.offset(address)?, (false, true, 0), name, PLT_ENTRY))
+        }));
+        found.sort_unstable();
+        found.dedup_by_key(|symbol| symbol.0);
+        let extents = found.into_iter().map(|(start, _, symbol, size)| Extent {
+            start,
+            end: start.saturating_add(size),
+            symbol,
+        });
+        // Code after a symbol without a size may be anyone's, so it gets no name.
+        extents.filter(|extent| extent.start < extent.end).collect()
+    }
+
+    /// The symbols that Fedora and RHEL leave in a stripped file, as MiniDebugInfo.
+    fn packed_symbols(&self) -> Option<Data> {
+        let file = self.data.parse().ok()?;
+        let mut packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
+        let mut unpacked = Cursor::new(vec![0; MAX_UNPACKED].into_boxed_slice());
+        lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+        Some(Data::of(unpacked.into_inner().into()))
+    }
+
+    /// The entries of the procedure linkage table, if it has one for each jump slot and no others.
+    fn stubs(&self) -> Option<Vec<(u64, String)>> {
+        let file = self.data.parse().ok()?;
+        let (kind, header) = match file.architecture() {
+            Architecture::X86_64 => (elf::R_X86_64_JUMP_SLOT, PLT_ENTRY),
+            Architecture::Aarch64 => (elf::R_AARCH64_JUMP_SLOT, 2 * PLT_ENTRY),
+            _ => return None,
+        };
+        let table = file.dynamic_symbol_table()?;
+        let slots = file.dynamic_relocations()?.filter_map(|(slot, own)| {
+            match (own.flags(), own.target()) {
+                (RelocationFlags::Elf { r_type }, RelocationTarget::Symbol(index))
+                    if r_type == kind =>
+                {
+                    Some((slot, table.symbol_by_index(index).ok()?.name().ok()?))
+                }
+                _ => None,
+            }
+        });
+        let mut slots: Vec<_> = slots.collect();
+        slots.sort_unstable();
+        let second = file.section_by_name(".plt.sec").map(|section| (section, 0));
+        let (section, header) = second.or_else(|| Some((file.section_by_name(".plt")?, header)))?;
+        let addresses =
+            (0..).map(|index| section.address().wrapping_add(header + index * PLT_ENTRY));
+        let names = slots.iter().map(|(_, name)| format!("{name}@plt"));
+        (section.size() == header + slots.len() as u64 * PLT_ENTRY)
+            .then(|| addresses.zip(names).collect())
+    }
+}
+
+/// The debugging information of the file at `path`, from the places where gdb and perf look.
+fn separate(root: &Path, path: &Path, data: &Data) -> Option<(PathBuf, Data)> {
+    let (build_id, debug) = (data.build_id().ok()?, root.join("usr/lib/debug"));
+    let link = data.parse().ok()?.gnu_debuglink().ok().flatten();
+    let mut places = Vec::new();
+    if let Some((folder, name)) = build_id.split_at_checked(2) {
+        places.push(debug.join(format!(".build-id/{folder}/{name}.debug")));
+        places.extend(perf_cache(&build_id).map(|entry| entry.join("debug")));
+        places.push(under(&debug, path));
+        places.push(under(
+            &debug,
+            Path::new(&format!("{}.debug", path.display())),
+        ));
+    }
+    if let (Some((name, _)), Some(folder)) = (link, path.parent()) {
+        let folders = [
+            under(root, folder),
+            under(root, folder).join(".debug"),
+            under(&debug, folder),
+        ];
+        places.extend(folders.map(|folder| folder.join(&*String::from_utf8_lossy(name))));
+    }
+    places
+        .into_iter()
+        .filter(|place| *place != under(root, path))
+        .find_map(|place| {
+            let found = Data::open(&place).ok()?.having(&build_id).ok()?;
+            let checksum = || {
+                Some(crc32fast::hash(
+                    (&found.0).read_bytes_at(0, (&found.0).len().ok()?).ok()?,
+                ))
+            };
+            (!build_id.is_empty() || checksum()? == link?.1).then_some((place, found))
         })
-        .collect();
-    found.sort_unstable();
-    found.dedup_by_key(|symbol| symbol.0);
-    let extents = found.into_iter().map(|(start, _, name, size)| Extent {
-        start,
-        end: start.saturating_add(size),
-        symbol: name.into(),
-    });
-    // Code after a symbol without a size may be anyone's, so it gets no name.
-    Ok(extents.filter(|extent| extent.start < extent.end).collect())
 }

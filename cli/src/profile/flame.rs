@@ -34,7 +34,11 @@ pub fn folded(before: Option<&Profile>, after: &Profile) -> Vec<String> {
             .iter()
             .map(|own| frame(&own.name))
             .collect();
-        for (stack, weight) in &profile.stacks {
+        for (stack, weights) in &profile.stacks {
+            let weight = weights.of(profile.chosen);
+            if weight.samples == 0 {
+                continue;
+            }
             let stack = stack[columns - 1..].iter().map(|&own| frames[own].as_str());
             lines
                 .entry(stack.collect::<Vec<_>>().join(";"))
@@ -50,10 +54,13 @@ pub fn folded(before: Option<&Profile>, after: &Profile) -> Vec<String> {
 
 /// With `before`, a frame is red where its events grew, and blue where they fell.
 pub fn draw(before: Option<&Profile>, after: &Profile) -> Result<String> {
-    ensure!(after.total.events > 0, "there are no samples to draw");
+    ensure!(after.whole().events > 0, "there are no samples to draw");
     let mut options = Options::default();
-    options.title = printable(&after.event).into();
-    options.subtitle = super::text::heading(after).lines().next().map(Into::into);
+    options.title = printable(after.event()).into();
+    options.subtitle = super::heading::heading(after)
+        .lines()
+        .next()
+        .map(Into::into);
     (options.count_name, options.deterministic) = ("events".into(), true);
     let (lines, mut drawing) = (folded(before, after), Vec::new());
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut drawing)?;

@@ -1,17 +1,26 @@
 //! `vpapi record` and `vpapi report`: where a command's events happen.
 //!
-//! A recording is replayed through its `processes`, and `symbols` turn each sample's addresses
-//! into functions. The sums are the `stacks`, which `text` and `flame` show.
+//! `file` opens a recording, and `replay` takes its records through the `processes`. For each
+//! sample, `unwind` finds the callers and `symbols` their names, from `elf`, `dwarf` and
+//! `symbol_maps`. The sums are the `stacks`, which `heading`, `text` and `flame` show.
 
+mod dwarf;
 mod elf;
+mod events;
+mod file;
+mod firefox;
 mod flame;
+mod heading;
 mod names;
 mod processes;
 pub mod record;
+mod replay;
 pub mod report;
 mod stacks;
+mod symbol_maps;
 mod symbols;
 mod text;
+mod unwind;
 
 /// Where both commands look, as perf does.
 const DEFAULT_FILE: &str = "perf.data";

@@ -1,12 +1,16 @@
 //! Each process's name and mappings, as a recording is replayed. No IO.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use vpapi::sampling::{Mapping, Origin};
 
 #[derive(Default)]
-pub struct Processes(HashMap<u32, Process>);
+pub struct Processes {
+    all: FxHashMap<u32, Process>,
+    thread_names: FxHashMap<u32, Rc<str>>,
+}
 
 #[derive(Clone, Default)]
 struct Process {
@@ -26,7 +30,8 @@ struct Region {
 impl Processes {
     /// A process is called after its first thread.
     pub fn name(&mut self, origin: Origin, name: &str, exec: bool) {
-        let process = self.0.entry(origin.process).or_default();
+        self.thread_names.insert(origin.thread, name.into());
+        let process = self.all.entry(origin.process).or_default();
         if exec {
             process.regions = Rc::default();
         }
@@ -36,15 +41,18 @@ impl Processes {
     }
 
     pub fn fork(&mut self, child: Origin, parent: Origin) {
+        if let Some(name) = self.thread_names.get(&parent.thread) {
+            self.thread_names.insert(child.thread, name.clone());
+        }
         if child.process != parent.process {
-            let copy = self.0.get(&parent.process).cloned().unwrap_or_default();
-            self.0.insert(child.process, copy);
+            let copy = self.all.get(&parent.process).cloned().unwrap_or_default();
+            self.all.insert(child.process, copy);
         }
     }
 
     /// The new mapping replaces the parts of others that it covers.
     pub fn map(&mut self, process: u32, mapping: &Mapping, image: usize) {
-        let regions = Rc::make_mut(&mut self.0.entry(process).or_default().regions);
+        let regions = Rc::make_mut(&mut self.all.entry(process).or_default().regions);
         let (start, end) = (mapping.start, mapping.start.saturating_add(mapping.length));
         let covered = regions
             .range(..end)
@@ -63,14 +71,19 @@ impl Processes {
     }
 
     pub fn name_of(&self, process: u32) -> &str {
-        let name = self.0.get(&process).and_then(|own| own.name.as_deref());
-        name.unwrap_or("[unknown]")
+        let name = self.all.get(&process).and_then(|own| own.name.as_deref());
+        name.unwrap_or(if process == 0 { "swapper" } else { "[unknown]" })
+    }
+
+    pub fn thread_name(&self, origin: Origin) -> &str {
+        (self.thread_names.get(&origin.thread))
+            .map_or_else(|| self.name_of(origin.process), |name| name)
     }
 
     /// The image at an address, and the place in its file.
     pub fn locate(&self, process: u32, address: u64) -> Option<(usize, u64)> {
         let (_, region) = self
-            .0
+            .all
             .get(&process)?
             .regions
             .range(..=address)

@@ -3,17 +3,21 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::value_parser;
 use vpapi::ErrorKind;
 use vpapi::sampling::{Pace, Precision, Sampler, Settings, Subject};
 use vpapi_counters::job::Job;
 
-use super::stacks::Profile;
-use super::{DEFAULT_FILE, text};
+use super::DEFAULT_FILE;
+use super::events::{self, CYCLES, INSTRUCTIONS, TASK_CLOCK};
+use super::heading::heading;
+use super::replay::Replay;
+use super::symbols::Symbols;
 use crate::attached::Attached;
 use crate::child::{CannotRun, Signals, Suspended};
 use crate::destination::Destination;
@@ -21,14 +25,14 @@ use crate::exec_watcher::ExecWatcher;
 use crate::output::replaceable;
 use crate::terminal::say;
 
-const CYCLES: &str = "PAPI_TOT_CYC";
-const TIMER: &str = "perf::TASK-CLOCK";
+/// The bytes of stack in a sample, as in perf.
+const STACK_BYTES: usize = 8192;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The event to sample [default: PAPI_TOT_CYC, or a timer where there are no cycles]
+    /// The events to sample, with commas [default: PAPI_TOT_CYC, or a timer where there are no cycles]
     #[arg(short, long)]
-    event: Option<String>,
+    event: Vec<String>,
     /// Take about this many samples in each second of running
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = value_parser!(u64).range(1..))]
     frequency: u64,
@@ -38,15 +42,18 @@ pub struct Arguments {
     /// Record each sample's callers, by their frame pointers
     #[arg(short = 'g', long)]
     call_chains: bool,
+    /// Record callers by frame pointers (fp), or from a copy of the stack (dwarf, or dwarf,BYTES)
+    #[arg(long, value_name = "HOW", value_parser = stack_bytes)]
+    call_graph: Option<usize>,
     /// Use PEBS or IBS, which name the very instruction
     #[arg(long)]
     precise: bool,
     /// Also record each access's address, latency and level [default event: mem-loads]
     #[arg(long)]
     memory: bool,
-    /// The size of the buffer for each CPU
-    #[arg(long, value_name = "KIB", default_value_t = 256, value_parser = value_parser!(u32).range(4..=1 << 20))]
-    buffer: u32,
+    /// The size of the buffer for each CPU [default: 256, or 2048 with dwarf]
+    #[arg(long, value_name = "KIB", value_parser = value_parser!(u32).range(4..=1 << 20))]
+    buffer: Option<u32>,
     /// Where to write; an earlier file gets the ending .old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
@@ -56,6 +63,23 @@ pub struct Arguments {
     /// The command and its arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+/// How much of the stack `--call-graph` stores.
+fn stack_bytes(how: &str) -> Result<usize> {
+    Ok(
+        match how
+            .to_ascii_lowercase()
+            .split(',')
+            .map(str::trim)
+            .collect::<Vec<_>>()[..]
+        {
+            ["fp"] => 0,
+            ["dwarf"] => STACK_BYTES,
+            ["dwarf", bytes] => bytes.parse::<NonZeroUsize>()?.get(),
+            _ => bail!("give fp, dwarf, or dwarf,BYTES"),
+        },
+    )
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -71,12 +95,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) => return Ok(error.downcast::<CannotRun>()?.report()),
     };
     let output = &replaceable(destination.path())?;
-    let profile = Profile::read(output, Path::new("/"))?;
+    let mut replay = Replay::new(Symbols::new(Path::new("/")));
+    replay.symbols.is_fresh = true;
+    replay.read(&std::path::absolute(output)?)?;
     let appended = File::options().append(true).open(output);
     appended
-        .and_then(|mut file| file.write_all(&profile.appendix))
+        .and_then(|mut file| file.write_all(&replay.symbols.appendix()))
         .with_context(|| unwritable(output))?;
-    say(format_args!("vpapi: {}", text::heading(&profile)));
+    replay.profile.paths = vec![output.clone()];
+    say(format_args!("vpapi: {}", heading(&replay.finish())));
     if let Some(cause) = missing {
         say(format_args!("vpapi: samples are missing: {cause}\n"));
     }
@@ -148,26 +175,50 @@ fn open(arguments: &Arguments, output: &Path, subject: Subject) -> Result<Sample
         (_, true) => (Precision::Instruction, CYCLES),
         _ => (Precision::Skid, CYCLES),
     };
-    let open = |event: &str| {
-        let mut settings = Settings::new(event, pace);
-        (settings.subject, settings.precision) = (subject, precision);
-        settings.call_chains = arguments.call_chains;
-        settings.buffer_bytes = arguments.buffer as usize * 1024;
-        Sampler::open(&settings, Some(output), None)
+    let mut base = Settings::new(default, pace);
+    (base.subject, base.precision) = (subject, precision);
+    base.call_chains = arguments.call_chains || arguments.call_graph.is_some();
+    base.stack_bytes = arguments.call_graph.unwrap_or(0);
+    let buffer = if base.stack_bytes > 0 { 2048 } else { 256 };
+    base.buffer_bytes = arguments.buffer.unwrap_or(buffer) as usize * 1024;
+    let open = |settings: &Settings| Sampler::open(settings, Some(output), None);
+    let asked: Vec<_> = arguments
+        .event
+        .iter()
+        .flat_map(|list| events::split(list))
+        .collect();
+    let or = |defaults: &[&str]| match asked.is_empty() {
+        true => defaults.iter().map(|&name| name.to_owned()).collect(),
+        false => asked.clone(),
     };
-    let event = arguments.event.as_deref().unwrap_or(default);
-    match open(event) {
-        Err(error)
-            if arguments.event.is_none()
-                && precision == Precision::Skid
-                && [ErrorKind::Unavailable, ErrorKind::Forbidden].contains(&error.kind()) =>
-        {
-            let sampler = open(TIMER)?;
-            say(format_args!("vpapi: sampling on a timer: {error}\n"));
-            Ok(sampler)
+    let wanted = or(&[default]);
+    let cannot = || format!("cannot sample {}", wanted.join(", "));
+    let mut error = match open(&events::sampled(&base, &wanted)) {
+        Err(error) if precision == Precision::Skid => error,
+        opened => return opened.with_context(cannot),
+    };
+    // The host does not sample, or not like this, or not an event of several counters.
+    if wanted.iter().any(|name| events::is_brokered(name)) {
+        match events::counted(&base, &or(&[CYCLES, INSTRUCTIONS])).map(|settings| open(&settings)) {
+            Some(Ok(sampler)) => return Ok(sampler),
+            Some(Err(other)) => error = other,
+            None if asked.is_empty() && !base.call_chains => {}
+            None => {
+                let advice = "with -F in place of -c, a timer takes the samples and the broker counts between them";
+                bail!("{}: {error}; {advice}", cannot());
+            }
         }
-        opened => opened.with_context(|| format!("cannot sample {event}")),
     }
+    if !asked.is_empty() || ![ErrorKind::Unavailable, ErrorKind::Forbidden].contains(&error.kind())
+    {
+        return Err(error).with_context(cannot);
+    }
+    // A host with no PMU still knows the time without steal.
+    let counted = events::counted(&base, &[]).and_then(|settings| open(&settings).ok());
+    let sampler =
+        counted.map_or_else(|| open(&events::sampled(&base, &[TASK_CLOCK.into()])), Ok)?;
+    say(format_args!("vpapi: sampling on a timer: {error}\n"));
+    Ok(sampler)
 }
 
 /// The output of an earlier run, renamed. It is restored if the command never starts.

@@ -1,71 +1,127 @@
 //! `vpapi report`: the hot functions of a recording, or how two differ.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
+use super::firefox::Timeline;
+use super::heading::{heading, mismatch};
+use super::replay::{Group, Replay};
 use super::stacks::Profile;
+use super::symbols::{Detail, Symbols};
 use super::{DEFAULT_FILE, flame, text};
+use crate::destination::is_of_a_rank;
 use crate::output::Output;
 use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording by `vpapi record`, PAPI_sample_init or `perf record`
-    #[arg(default_value = DEFAULT_FILE)]
-    file: PathBuf,
+    /// Recordings by `vpapi record`, PAPI_sample_init or `perf record`, which are summed; - is standard input
+    #[arg(default_value = DEFAULT_FILE, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Show how each function's share has changed since this recording
     #[arg(long, value_name = "BEFORE")]
     diff: Option<PathBuf>,
+    /// Which of several events sorts the list, and weighs stacks and differences [default: the first]
+    #[arg(short, long)]
+    event: Option<String>,
     /// How many functions to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     top: usize,
+    /// List these in place of functions. For ranks, the other ranks' files are read too
+    #[arg(long, value_name = "GROUP", conflicts_with = "diff")]
+    by: Option<Group>,
+    /// Tell inlined functions from those that they are in
+    #[arg(long)]
+    inline: bool,
+    /// Do that, and tell source lines apart
+    #[arg(long)]
+    lines: bool,
     /// Print each stack on a line, with its events, in place of the list
     #[arg(long)]
     folded: bool,
     /// Also draw a flame graph, as SVG
     #[arg(long, value_name = "FILE")]
     flamegraph: Option<PathBuf>,
+    /// Also write a timeline for the Firefox Profiler, as JSON
+    #[arg(long, value_name = "FILE")]
+    firefox: Option<PathBuf>,
     /// Look for programs and libraries under this folder
     #[arg(long, value_name = "FOLDER", default_value = "/")]
     root: PathBuf,
 }
 
+/// A recording, and those that the other ranks of its job wrote beside it.
+fn of_all_ranks(first: &Path) -> Vec<PathBuf> {
+    let folder = first.parent().filter(|own| *own != Path::new(""));
+    let entries = folder
+        .unwrap_or(".".as_ref())
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    let others = entries
+        .map(|entry| entry.file_name())
+        .filter(|name| is_of_a_rank(first, name));
+    let mut paths = vec![first.to_owned()];
+    paths.extend(others.map(|name| first.with_file_name(name)));
+    paths[1..].sort();
+    paths
+}
+
+fn read(arguments: &Arguments, paths: &[PathBuf], export: Option<Output>) -> Result<Profile> {
+    let mut replay = Replay::new(Symbols::new(&arguments.root));
+    replay.group = arguments.by;
+    replay.symbols.detail = match (arguments.lines, arguments.inline) {
+        (true, _) => Detail::Lines,
+        (_, true) => Detail::Inlined,
+        _ => Detail::Symbols,
+    };
+    replay.timeline = (export.as_ref()).map(|_| Timeline::new(arguments.event.as_deref()));
+    paths.iter().try_for_each(|path| replay.read(path))?;
+    let (timeline, mut profile) = (replay.timeline.take(), replay.finish());
+    arguments
+        .event
+        .iter()
+        .try_for_each(|name| profile.choose(name))?;
+    if let Some((export, timeline)) = export.zip(timeline) {
+        export.write(&timeline.json()?)?;
+    }
+    Ok(profile)
+}
+
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let drawing = arguments
-        .flamegraph
-        .as_deref()
-        .map(Output::new)
-        .transpose()?;
-    let read = |path: &PathBuf| Profile::read(path, &arguments.root);
-    let (before, profile) = (
-        arguments.diff.as_ref().map(read).transpose()?,
-        read(&arguments.file)?,
-    );
+    let output = |path: &Option<PathBuf>| path.as_deref().map(Output::new).transpose();
+    let (drawing, export) = (output(&arguments.flamegraph)?, output(&arguments.firefox)?);
+    let paths = match (&arguments.files[..], arguments.by) {
+        ([first], Some(Group::Rank)) => of_all_ranks(first),
+        (files, _) => files.to_vec(),
+    };
+    let before = (arguments.diff.clone()).map(|path| read(arguments, &[path], None));
+    let (before, profile) = (before.transpose()?, read(arguments, &paths, export)?);
     if let Some(before) = &before {
         for own in [before, &profile] {
             ensure!(
-                own.total.events > 0,
+                own.whole().events > 0,
                 "{} has no samples",
-                own.path.display()
+                own.paths[0].display()
             );
         }
     }
-    let headings: String = before.iter().chain([&profile]).map(text::heading).collect();
-    let headings = headings
-        + &before
-            .as_ref()
-            .map(|own| text::mismatch(own, &profile))
-            .unwrap_or_default();
+    let headings: String = before.iter().chain([&profile]).map(heading).collect();
+    let headings = headings + before.as_ref().map_or("", |own| mismatch(own, &profile));
     let shown = if arguments.folded {
         say(&headings);
         flame::folded(before.as_ref(), &profile).concat()
     } else {
-        let table = match &before {
-            Some(before) => text::difference(before, &profile, arguments.top),
-            None => text::top(&profile, arguments.top),
+        let table = match (&before, arguments.by) {
+            (Some(before), _) => text::difference(before, &profile, arguments.top),
+            (_, Some(Group::Thread)) => text::groups(&profile, "thread", arguments.top),
+            (_, Some(Group::Process)) => text::groups(&profile, "process", arguments.top),
+            (_, Some(Group::Rank)) => text::groups(&profile, "rank", arguments.top),
+            (_, None) => text::top(&profile, arguments.top),
         };
         format!("{headings}\n{table}")
     };

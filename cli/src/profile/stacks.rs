@@ -1,168 +1,207 @@
-//! A recording's samples, summed by their stacks.
+//! The samples of recordings, summed by their stacks.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use vpapi::sampling::{Record, Recording, Sample, Summary};
+use rustc_hash::FxHashMap;
 
-use super::processes::Processes;
-use super::symbols::{Function, Symbols};
+use super::events::{self, Role};
+use super::file::Notes;
+use super::symbols::Function;
 
-const MAX_FILE_BYTES: u64 = 8 << 30;
-
-/// Some samples, and the events that they stand for.
+/// Some samples of one event, and the events that they stand for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Weight {
     pub samples: u64,
     pub events: u64,
+    /// The events of those samples whose counts began in the function in which they ended.
+    pub within: u64,
 }
 
-impl std::ops::AddAssign for Weight {
-    fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.events += other.events;
+/// A weight for each of a profile's events.
+#[derive(Clone, Default)]
+pub struct Weights(Vec<Weight>);
+
+impl Weights {
+    pub fn of(&self, event: usize) -> Weight {
+        self.0.get(event).copied().unwrap_or_default()
+    }
+
+    fn add_to(&mut self, event: usize, weight: Weight) {
+        if self.0.len() <= event {
+            self.0.resize(event + 1, Weight::default());
+        }
+        let own = &mut self.0[event];
+        own.samples += weight.samples;
+        own.events += weight.events;
+        own.within += weight.within;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        (other.0.iter().enumerate()).for_each(|(event, &weight)| self.add_to(event, weight));
     }
 }
 
 #[derive(Default)]
+pub struct Event {
+    pub name: String,
+    pub role: Option<Role>,
+    /// The sum of the squares of the periods.
+    squares: f64,
+}
+
+#[derive(Default)]
 pub struct Profile {
-    pub path: PathBuf,
-    pub event: String,
-    /// What vpapi noted, if it wrote the file.
-    pub summary: Option<Summary>,
-    pub finished: bool,
-    pub total: Weight,
+    pub paths: Vec<PathBuf>,
+    pub events: Vec<Event>,
+    /// The index of the event that sorts the functions, and weighs stacks and differences.
+    pub chosen: usize,
+    /// Samples carry several events' counts since their thread's previous one.
+    pub is_counted: bool,
+    /// What vpapi noted, if it wrote the files.
+    pub notes: Vec<Notes>,
+    pub is_unfinished: bool,
+    pub total: Weights,
     pub lost: u64,
     pub throttled: bool,
+    /// Samples whose unwinding stopped before the thread's first function.
+    pub cut_chains: u64,
     pub functions: Vec<Function>,
-    /// Indices into `functions`: the process, the outermost caller, and so on to the sample's.
-    pub stacks: HashMap<Vec<usize>, Weight>,
+    /// Indices into `functions`: the process or group, the outermost caller, and so on to the sample's.
+    pub stacks: FxHashMap<Vec<usize>, Weights>,
     pub warnings: BTreeSet<String>,
-    /// The function names that `vpapi record` appends to the file: see `symbols`.
-    pub appendix: Vec<u8>,
-    /// The sum of the squares of the periods.
-    pub squares: f64,
 }
 
 impl Profile {
-    /// Reads a recording, and the programs that it names from under `root`.
-    pub fn read(path: &Path, root: &Path) -> Result<Self> {
-        let read = || {
-            let file = path.metadata()?;
-            ensure!(file.is_file(), "it is not a regular file");
-            ensure!(file.len() <= MAX_FILE_BYTES, "it is larger than 8 GiB");
-            Self::of(&std::fs::read(path)?, root)
-        };
-        let profile = read().with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self {
-            path: path.into(),
-            ..profile
-        })
-    }
-
-    fn of(bytes: &[u8], root: &Path) -> Result<Self> {
-        let recording = Recording::parse(bytes)?;
-        let mut profile = Self {
-            event: (recording.event.clone()).unwrap_or_else(|| "an unnamed event".into()),
-            summary: recording.summary.clone(),
-            finished: recording.finished,
-            ..Self::default()
-        };
-        let (mut processes, mut symbols) = (Processes::default(), Symbols::new(root, bytes));
-        for position in profile.index_records(&recording)? {
-            match recording.records_from(position).next().transpose()? {
-                Some(Record::Sample(sample)) => {
-                    profile.count(stack(&sample, &processes, &mut symbols), sample.period)?;
-                }
-                Some(Record::Mapped(origin, mapping)) => {
-                    processes.map(origin.process, &mapping, symbols.image(&mapping));
-                }
-                Some(Record::Named { origin, name, exec }) => processes.name(origin, &name, exec),
-                Some(Record::Forked { child, parent }) => processes.fork(child, parent),
-                _ => {}
-            }
-        }
-        profile.appendix = symbols.appendix();
-        (profile.functions, profile.warnings) = (symbols.functions, symbols.warnings);
-        Ok(profile)
-    }
-
-    /// Counts the lost samples, and returns the positions of the other records, sorted by time.
-    fn index_records(
+    pub fn add_recording(
         &mut self,
-        recording: &Recording<'_>,
-    ) -> Result<impl Iterator<Item = usize> + use<>> {
-        let (mut records, mut order) = (recording.records(), Vec::new());
-        let (mut lost_records, mut lost_samples) = (0_u64, 0_u64);
-        while let (position, Some(record)) = (records.position(), records.next()) {
-            match record? {
-                Record::Sample(Sample { origin, .. })
-                | Record::Mapped(origin, _)
-                | Record::Named { origin, .. }
-                | Record::Forked { child: origin, .. } => order.push((origin.time, position)),
-                Record::Lost(count) => lost_records = lost_records.saturating_add(count),
-                Record::LostSamples(count) => lost_samples = lost_samples.saturating_add(count),
-                Record::Throttled => self.throttled = true,
-                _ => {}
-            }
+        path: &Path,
+        events: Vec<String>,
+        notes: Option<Notes>,
+        is_whole: bool,
+    ) -> Result<()> {
+        if let Some(first) = self.paths.first() {
+            let is_same = self.events.iter().map(|own| &own.name).eq(&events);
+            ensure!(is_same, "its events are not those of {}", first.display());
+        } else {
+            let event = |name: String| Event {
+                role: events::role(&name),
+                name,
+                squares: 0.0,
+            };
+            self.events = events.into_iter().map(event).collect();
         }
-        self.lost = lost_records.max(lost_samples);
-        order.sort_unstable();
-        Ok(order.into_iter().map(|(_, position)| position))
-    }
-
-    pub fn count(&mut self, stack: Vec<usize>, events: u64) -> Result<()> {
-        let fits = (self.total.events.checked_add(events)).is_some_and(|sum| sum < 1 << 60);
-        ensure!(fits, "its samples stand for more than 2^60 events");
-        let weight = Weight { samples: 1, events };
-        *self.stacks.entry(stack).or_default() += weight;
-        self.total += weight;
-        self.squares += (events as f64).powi(2);
+        self.paths.push(path.into());
+        self.is_unfinished |= !notes.as_ref().map_or(is_whole, |notes| notes.finished);
+        self.notes.extend(notes);
         Ok(())
     }
 
-    /// For each function, the samples in it, and those in it or in what it called.
-    pub fn by_function(&self) -> Vec<(Weight, Weight)> {
-        let mut sums = vec![<(Weight, Weight)>::default(); self.functions.len()];
-        for (stack, &weight) in &self.stacks {
-            stack
-                .last()
-                .into_iter()
-                .for_each(|&own| sums[own].0 += weight);
+    pub fn warn(&mut self, warning: &str) {
+        self.warnings.insert(warning.into());
+    }
+
+    /// Adds a sample with its (event, count) pairs. As in perf, a count of 0 is no sample.
+    pub fn count(
+        &mut self,
+        stack: &[usize],
+        counts: &[(usize, u64)],
+        is_within: bool,
+    ) -> Result<()> {
+        let weights = match self.stacks.get_mut(stack) {
+            Some(weights) => weights,
+            None => self.stacks.entry(stack.into()).or_default(),
+        };
+        for &(event, events) in counts
+            .iter()
+            .filter(|count| count.1 > 0 || counts.len() == 1)
+        {
+            let sum = self.total.of(event).events.checked_add(events);
+            ensure!(
+                sum.is_some_and(|sum| sum < 1 << 60),
+                "its samples stand for more than 2^60 events"
+            );
+            let within = if is_within { events } else { 0 };
+            let weight = Weight {
+                samples: 1,
+                events,
+                within,
+            };
+            weights.add_to(event, weight);
+            self.total.add_to(event, weight);
+            self.events[event].squares += (events as f64).powi(2);
+        }
+        Ok(())
+    }
+
+    /// The events that have samples, the chosen one first. The clock of counted samples only
+    /// paces them, so it is not among them unless it was chosen.
+    pub fn shown(&self) -> Vec<usize> {
+        let others =
+            (0..self.events.len()).filter(|&event| event != self.chosen && self.is_shown(event));
+        [self.chosen].into_iter().chain(others).collect()
+    }
+
+    fn is_shown(&self, event: usize) -> bool {
+        let is_pace = event == 0 && self.is_counted && self.events[0].role == Some(Role::Clock);
+        self.total.of(event).samples > 0 && !is_pace
+    }
+
+    pub fn choose_default(&mut self) {
+        self.chosen = (0..self.events.len())
+            .find(|&event| self.is_shown(event))
+            .unwrap_or(0);
+    }
+
+    pub fn choose(&mut self, name: &str) -> Result<()> {
+        let names: Vec<_> = self.events.iter().map(|own| own.name.as_str()).collect();
+        let exact = names
+            .iter()
+            .position(|own| own.eq_ignore_ascii_case(name.trim()));
+        let found = exact.or_else(|| names.iter().position(|own| events::is_same(own, name)));
+        let path = self.paths[0].display();
+        self.chosen = found
+            .with_context(|| format!("{path} has no event {name}, but {}", names.join(", ")))?;
+        Ok(())
+    }
+
+    pub fn event(&self) -> &str {
+        &self.events[self.chosen].name
+    }
+
+    /// All samples of the chosen event.
+    pub fn whole(&self) -> Weight {
+        self.total.of(self.chosen)
+    }
+
+    /// The first event that has samples and this role.
+    pub fn find(&self, role: Role) -> Option<usize> {
+        (0..self.events.len()).find(|&event| {
+            self.events[event].role == Some(role) && self.total.of(event).samples > 0
+        })
+    }
+
+    /// For each function, the samples in it, and the chosen event's in it or in what it called.
+    pub fn by_function(&self) -> Vec<(Weights, u64)> {
+        let mut sums = vec![<(Weights, u64)>::default(); self.functions.len()];
+        for (stack, weights) in &self.stacks {
+            stack.last().inspect(|&&own| sums[own].0.add(weights));
             let once: BTreeSet<_> = stack.iter().skip(1).collect();
-            once.into_iter().for_each(|&own| sums[own].1 += weight);
+            once.into_iter()
+                .for_each(|&own| sums[own].1 += weights.of(self.chosen).events);
         }
         sums
     }
 
-    /// The share of all events, and half of its 95% interval (Agresti and Coull), both in percent.
-    pub fn share(&self, events: u64) -> (f64, f64) {
-        let total = (self.total.events as f64).max(1.0);
+    /// The share of all of an event, and half of its 95% interval (Agresti and Coull), both in percent.
+    pub fn share(&self, event: usize, events: u64) -> (f64, f64) {
+        let total = (self.total.of(event).events as f64).max(1.0);
         // The effective sample size, since the samples have unequal periods.
-        let samples = total * total / self.squares.max(1.0);
+        let samples = total * total / self.events[event].squares.max(1.0);
         let share = events as f64 / total;
         let centre = (share * samples + 2.0) / (samples + 4.0);
         let margin = 1.96 * (centre * (1.0 - centre) / (samples + 4.0)).sqrt();
         (100.0 * share, 100.0 * margin)
     }
-}
-
-fn stack(sample: &Sample, processes: &Processes, symbols: &mut Symbols<'_>) -> Vec<usize> {
-    let process = sample.origin.process;
-    let mut stack = vec![symbols.named(processes.name_of(process))];
-    // A return address lies after its call, and may be the next function's first.
-    let callers = sample.callers.iter().rev().map(|own| own.saturating_sub(1));
-    for address in callers.chain([sample.address]) {
-        let in_kernel = address.cast_signed() < 0;
-        let function = match processes.locate(process, address) {
-            _ if in_kernel => symbols.named("[kernel]"),
-            Some((image, offset)) => symbols.at(image, offset),
-            None => symbols.named("[unknown]"),
-        };
-        if !(in_kernel && stack.last() == Some(&function)) {
-            stack.push(function);
-        }
-    }
-    stack
 }

@@ -2,103 +2,150 @@
 
 use std::collections::BTreeMap;
 
-use vpapi::Source;
-use vpapi::sampling::Flaw;
-use vpapi_counters::catalog;
-use vpapi_snapshot::printable;
-
-use super::stacks::Profile;
+use super::events::Role;
+use super::stacks::{Profile, Weights};
 use crate::human::figure;
 use crate::table::Table;
 
-fn count(number: u64) -> String {
+/// IPC is not shown from fewer samples than this, where each event took its own.
+const IPC_SAMPLES: u64 = 100;
+
+pub fn count(number: u64) -> String {
     figure("", number as f64)
 }
 
-/// What was sampled, and all that is known to be missing.
-pub fn heading(profile: &Profile) -> String {
-    let summary = profile.summary.as_ref();
-    let source = summary.map(|own| format!(" from the {}", own.source));
-    let mut lines = vec![format!(
-        "{}: {} samples of {}{}, {} lost",
-        profile.path.display(),
-        count(profile.total.samples),
-        profile.event,
-        source.unwrap_or_default(),
-        count(profile.lost),
-    )];
-    if !profile.finished {
-        lines.push("the recording did not come to its end, so its last samples are missing".into());
-    }
-    let flaws = summary
-        .into_iter()
-        .flat_map(|own| own.flaws.iter().copied());
-    let flaws = flaws.chain(profile.throttled.then_some(Flaw::Throttled));
-    lines.extend(flaws.map(|flaw| format!("samples are missing, because {flaw}")));
-    if let Some(doubtful @ 1..) = summary.map(|own| own.doubtful) {
-        let number = count(doubtful);
-        lines.push(format!(
-            "{number} were too close to a context switch to be sure whose they are"
-        ));
-    }
-    let is_timer = |event: catalog::Event| event.terms.iter().any(|term| term.native.is_clock());
-    if summary.is_some_and(|own| own.source == Source::Kernel)
-        && catalog::resolve(&profile.event).is_ok_and(is_timer)
-    {
-        lines.push("in a VM, a timer also charges stolen time to whatever was running".into());
-    }
-    lines.extend(profile.warnings.iter().cloned());
-    let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
-    lines.join("\n  ") + "\n"
+/// The columns for events: the chosen one's share, its margin, the others' shares, and IPC.
+struct Columns<'a> {
+    profile: &'a Profile,
+    shown: Vec<usize>,
+    /// Instructions and cycles.
+    ipc: Option<(usize, usize)>,
 }
 
-/// A warning if two profiles are of different things.
-pub fn mismatch(before: &Profile, after: &Profile) -> String {
-    let encodings = |profile: &Profile| {
-        let terms = catalog::resolve(&profile.event).ok()?.terms;
-        Some(
-            terms
-                .into_iter()
-                .map(|term| term.native.encodings)
-                .collect::<Vec<_>>(),
-        )
-    };
-    let same = before.event.eq_ignore_ascii_case(&after.event)
-        || encodings(before).is_some_and(|own| Some(own) == encodings(after));
-    match same {
-        true => String::new(),
-        false => "  the recordings are of different events\n".into(),
+impl<'a> Columns<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        let ipc = (profile.find(Role::Instructions)).zip(profile.find(Role::Cycles));
+        Self {
+            profile,
+            shown: profile.shown(),
+            ipc,
+        }
     }
+
+    fn titles(&self) -> Vec<String> {
+        let others = self.shown[1..]
+            .iter()
+            .map(|&own| &*self.profile.events[own].name);
+        let titles = ["share", "±"].into_iter().chain(others);
+        (titles.chain(self.ipc.map(|_| "IPC")).map(Into::into)).collect()
+    }
+
+    /// The counts of a function may have begun in another, and those of a thread cannot have.
+    fn cells(&self, weights: &Weights, is_function: bool) -> Vec<String> {
+        let share = |&event: &usize| self.profile.share(event, weights.of(event).events);
+        let mut cells: Vec<_> = (self
+            .shown
+            .iter()
+            .map(|event| format!("{:.1}%", share(event).0)))
+        .collect();
+        cells.insert(1, format!("{:.1}", share(&self.profile.chosen).1));
+        cells.extend(self.ipc.map(|(instructions, cycles)| {
+            let (instructions, cycles) = (weights.of(instructions), weights.of(cycles));
+            let ratio = |of: u64, to: u64| format!("{:.3}", of as f64 / to as f64);
+            match self.profile.is_counted {
+                true if !is_function && cycles.events > 0 => {
+                    ratio(instructions.events, cycles.events)
+                }
+                true if 2 * cycles.within > cycles.events => {
+                    ratio(instructions.within, cycles.within)
+                }
+                false if instructions.samples.min(cycles.samples) >= IPC_SAMPLES => {
+                    ratio(instructions.events, cycles.events)
+                }
+                _ => "-".into(),
+            }
+        }));
+        cells
+    }
+}
+
+/// Numbers, and two columns of names after them.
+fn table(rows: &[Vec<String>], all: usize, most: usize) -> String {
+    let alignments = ">".repeat(rows[0].len() - 2) + "<<";
+    format!("{}{}", Table::of(alignments, rows), rest(all, most))
 }
 
 /// The functions with the most samples of their own.
 pub fn top(profile: &Profile, most: usize) -> String {
-    let mut rows: Vec<_> = (profile.functions.iter().zip(profile.by_function()))
-        .filter(|(_, (_, all))| all.samples > 0)
+    let (columns, chosen) = (Columns::new(profile), profile.chosen);
+    let mut sums: Vec<_> = (profile.functions.iter().zip(profile.by_function()))
+        .filter(|(_, (own, all))| {
+            *all > 0 || columns.shown.iter().any(|&event| own.of(event).samples > 0)
+        })
         .collect();
-    rows.sort_by_key(|&(function, (own, all))| (!own.events, !all.events, function));
+    sums.sort_by_key(|(function, (own, all))| (!own.of(chosen).events, !all, *function));
     let has_callers = profile.stacks.keys().any(|stack| stack.len() > 2);
-    let mut table = Table::new(if has_callers { ">>>><<" } else { ">>><<" });
-    let mut row = |cells: [&str; 6]| {
-        let mut cells = cells.to_vec();
-        if !has_callers {
-            cells.remove(2);
-        }
-        table.row(&cells);
+    let row = |mut cells: Vec<String>, all: String, last: [String; 3]| {
+        cells.splice(2..2, has_callers.then_some(all));
+        cells.into_iter().chain(last).collect()
     };
-    row(["share", "±", "with callees", "samples", "file", "function"]);
-    for (function, (own, all)) in rows.iter().take(most) {
-        let (share, margin) = profile.share(own.events);
-        row([
-            &format!("{share:.1}%"),
-            &format!("{margin:.1}"),
-            &format!("{:.1}%", profile.share(all.events).0),
-            &count(own.samples),
-            &function.file,
-            &function.name,
-        ]);
+    let titles = row(
+        columns.titles(),
+        "with callees".into(),
+        ["samples", "file", "function"].map(Into::into),
+    );
+    let rows = sums.iter().take(most).map(|(function, (own, all))| {
+        let all = format!("{:.1}%", profile.share(chosen, *all).0);
+        let last = [
+            count(own.of(chosen).samples),
+            function.file.clone(),
+            function.name.clone(),
+        ];
+        row(columns.cells(own, true), all, last)
+    });
+    table(
+        &[titles].into_iter().chain(rows).collect::<Vec<_>>(),
+        sums.len(),
+        most,
+    )
+}
+
+/// The threads, processes or ranks with the most samples, each with its hottest function.
+pub fn groups(profile: &Profile, title: &str, most: usize) -> String {
+    let (columns, chosen) = (Columns::new(profile), profile.chosen);
+    let mut sums = BTreeMap::<usize, (Weights, BTreeMap<usize, u64>)>::new();
+    for (stack, weights) in &profile.stacks {
+        let (all, functions) = sums.entry(stack[0]).or_default();
+        all.add(weights);
+        *functions.entry(stack[stack.len() - 1]).or_default() += weights.of(chosen).events;
     }
-    format!("{table}{}", rest(rows.len(), most))
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by_key(|(_, (all, _))| !all.of(chosen).events);
+    let mut rows = vec![
+        [
+            columns.titles(),
+            ["samples", title, "hottest function"]
+                .map(Into::into)
+                .into(),
+        ]
+        .concat(),
+    ];
+    for (group, (all, functions)) in sums.iter().take(most) {
+        let hottest = functions
+            .iter()
+            .max_by_key(|own| own.1)
+            .map(|(&function, &events)| {
+                let share = 100.0 * events as f64 / all.of(chosen).events.max(1) as f64;
+                format!("{} ({share:.1}%)", profile.functions[function].name)
+            });
+        let last = [
+            count(all.of(chosen).samples),
+            profile.functions[*group].name.clone(),
+            hottest.unwrap_or_default(),
+        ];
+        rows.push([columns.cells(all, false), last.into()].concat());
+    }
+    table(&rows, sums.len(), most)
 }
 
 fn rest(rows: usize, most: usize) -> String {
@@ -113,12 +160,19 @@ pub fn difference(before: &Profile, after: &Profile, most: usize) -> String {
     let mut events = BTreeMap::<&str, [u64; 2]>::new();
     for (side, profile) in [before, after].into_iter().enumerate() {
         for (function, (own, _)) in profile.functions.iter().zip(profile.by_function()) {
+            let own = own.of(profile.chosen);
             if own.samples > 0 {
                 events.entry(&function.name).or_default()[side] += own.events;
             }
         }
     }
-    let shares = |(name, [old, new]): (_, [u64; 2])| (name, before.share(old), after.share(new));
+    let shares = |(name, [old, new]): (_, [u64; 2])| {
+        (
+            name,
+            before.share(before.chosen, old),
+            after.share(after.chosen, new),
+        )
+    };
     let mut rows: Vec<_> = events.into_iter().map(shares).collect();
     let change = |&(_, old, new): &(&str, (f64, f64), (f64, f64))| (new.0 - old.0).abs();
     rows.sort_by(|one, other| change(other).total_cmp(&change(one)));
@@ -136,7 +190,7 @@ pub fn difference(before: &Profile, after: &Profile, most: usize) -> String {
             name,
         ]);
     }
-    let (old, new) = (before.total.events, after.total.events);
+    let (old, new) = (before.whole().events, after.whole().events);
     format!(
         "{table}{}\nAll samples stand for {} events before and {} after: {:+.1}%\n",
         rest(rows.len(), most),
@@ -154,6 +208,10 @@ pub(super) mod tests {
     /// Stacks of names under a process, each with its samples of 1,000 events.
     pub fn profile(stacks: &[(&[&str], u64)]) -> Profile {
         let mut profile = Profile::default();
+        let events = ["cycles", "instructions"].map(Into::into).into();
+        profile
+            .add_recording("perf.data".as_ref(), events, None, true)
+            .unwrap();
         for &(names, samples) in stacks {
             let number = |&name: &&str| {
                 let known = profile.functions.iter().position(|own| own.name == name);
@@ -164,7 +222,7 @@ pub(super) mod tests {
                 })
             };
             let stack: Vec<_> = ["process"].iter().chain(names).map(number).collect();
-            (0..samples).for_each(|_| profile.count(stack.clone(), 1000).unwrap());
+            (0..samples).for_each(|_| profile.count(&stack, &[(0, 1000)], true).unwrap());
         }
         profile
     }
@@ -191,6 +249,32 @@ pub(super) mod tests {
         );
         assert_eq!(words(&table, 2)[5], r"\u{1b}[2J");
         assert!(table.ends_with("and 1 more: see --top\n"), "{table}");
+    }
+
+    #[test]
+    fn ipc_comes_from_counts_that_began_in_the_same_function() {
+        let mut counted = profile(&[(&["long"], 0), (&["short"], 0)]);
+        counted.is_counted = true;
+        for (function, instructions, is_within) in [
+            (1, 900, false),
+            (1, 250, true),
+            (1, 250, true),
+            (2, 600, false),
+        ] {
+            counted
+                .count(&[0, function], &[(0, 1000), (1, instructions)], is_within)
+                .unwrap();
+        }
+        let table = top(&counted, 2);
+        assert_eq!(
+            words(&table, 1)[2..],
+            ["70.0%", "0.250", "3", "app", "long"]
+        );
+        assert_eq!(words(&table, 2)[2..], ["30.0%", "-", "1", "app", "short"]);
+        assert_eq!(
+            words(&groups(&counted, "thread", 2), 1)[3..],
+            ["0.500", "4", "process", "long", "(75.0%)"]
+        );
     }
 
     #[test]

@@ -22,8 +22,11 @@ struct BrokerMeter {
     throttle: Throttle,
 }
 
-/// A meter for `names`, if the agent can count them together.
-pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
+/// Each event as a sum of (weight, index of a counter).
+pub(super) type Formulas = Vec<Vec<(i64, usize)>>;
+
+/// A session for `names` and its counters' names, if the agent can count them together.
+pub(super) fn plan(names: &[&str], options: &Options) -> Result<(Session, Vec<String>, Formulas)> {
     let request = Check(Selection {
         events: names.iter().map(|&name| name.to_owned()).collect(),
         user: options.domain.user,
@@ -41,7 +44,7 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
     };
     let widen =
         |terms: &Vec<(i64, u16)>| terms.iter().map(|term| (term.0, term.1.into())).collect();
-    let formulas: Vec<Vec<(i64, usize)>> = layout.formulas.iter().map(widen).collect();
+    let formulas: Formulas = layout.formulas.iter().map(widen).collect();
     let counters = layout.counters.len();
     let is_sound =
         |terms: &Vec<(_, _)>| !terms.is_empty() && terms.iter().all(|term| term.1 < counters);
@@ -49,10 +52,17 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
         let cause = "the broker's formulas do not match the events";
         return Err(Error::new(ErrorKind::Broker, cause));
     }
+    let session = Session::new(request.0, &layout, port);
+    Ok((session, layout.counters, formulas))
+}
+
+/// A meter for `names`, if the agent can count them together.
+pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
+    let (session, counters, formulas) = plan(names, options)?;
     let mut tracker = ThreadTracker {
-        session: Session::new(request.0, &layout, port),
+        session,
         options: *options,
-        counters,
+        counters: counters.len(),
         rings: Vec::new(),
         share: None,
         is_over_budget: false,
@@ -81,7 +91,7 @@ pub(crate) fn part(names: &[&str], options: &Options) -> Result<Part> {
     });
     Ok(Part {
         meter,
-        counters: layout.counters,
+        counters,
         formulas,
     })
 }

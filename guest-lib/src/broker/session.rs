@@ -6,7 +6,8 @@ use rustix::thread::{Timespec, nanosleep};
 use vpapi_counters::{affinity, clock};
 use vpapi_protocol::limits::{MAX_CPUS, MAX_SPANS};
 use vpapi_protocol::{
-    CpuSet, Describe, GetMaxRates, Layout, MAX_FRAME, Mark, Open, OpenedHead, Selection, Tally,
+    CpuSet, Describe, GetMaxRates, LapsResolved, Layout, MAX_FRAME, Mark, Open, OpenedHead,
+    ResolveLaps, Selection, Tally,
 };
 
 use super::client::{Client, End, Input, Request, Role};
@@ -274,6 +275,14 @@ impl Session {
                 self.align()
             }
         }
+    }
+
+    /// Sends laps that are not the client's. Their CPUs must have been introduced.
+    pub fn resolve_laps(&mut self, request: &mut ResolveLaps) -> Result<LapsResolved> {
+        (request.received, request.sent) = (self.received, clock::perf());
+        let reply = self.call(request)?;
+        self.received = clock::perf();
+        Ok(reply)
     }
 
     fn answer(&mut self, troubles: &[u32], tallies: &[Tally]) {

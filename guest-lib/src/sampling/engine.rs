@@ -6,13 +6,15 @@ use std::time::Duration;
 use vpapi_counters::{affinity, catalog, clock};
 use vpapi_protocol::StartSampling;
 
+use super::counted::Counted;
 use super::event_spec::{self, EventSpec};
 use super::file::Writer;
+use super::intervals::Step;
 use super::output::{Callback, Output};
 use super::record::Decoder;
 use super::remote::Remote;
 use super::rings::Rings;
-use super::{Flaw, Pace, Precision, Record, Settings, Subject, Summary, precise};
+use super::{Flaw, Origin, Pace, Precision, Record, Settings, Subject, Summary, precise};
 use crate::{Config, Error, ErrorKind, Options, Result, Source, components, local, query};
 
 pub(super) struct Engine {
@@ -20,6 +22,8 @@ pub(super) struct Engine {
     pub output: Output,
     pub running: bool,
     decoder: Decoder,
+    /// Empty if the broker takes the samples.
+    specs: Vec<EventSpec>,
     backend: Backend,
     /// The sampled process and its threads, if those are running already.
     threads: Option<(u32, Vec<i32>)>,
@@ -29,28 +33,33 @@ pub(super) struct Engine {
     lost: u64,
 }
 
-/// Who takes the samples.
+/// What the broker does for the sampler.
 enum Backend {
-    Local(EventSpec),
-    Broker(Box<Remote>),
+    Nothing,
+    /// It takes the samples.
+    Samples(Box<Remote>),
+    /// It counts between this kernel's samples.
+    Counts(Box<Counted>),
 }
 
 fn unsupported<T>(cause: &'static str) -> Result<T> {
     Err(Error::new(ErrorKind::Unsupported, cause))
 }
 
-/// The source that would count the event samples it too.
-fn choose(settings: &Settings) -> Result<(Source, Backend)> {
-    let forced = settings.source.or(Config::get()?.source);
-    let (None, name) = components::split(&settings.event)? else {
+/// The source that would count an event samples it too. The broker's event has no spec.
+fn choose(
+    settings: &Settings,
+    event: &str,
+    forced: Option<Source>,
+) -> Result<(Source, Option<EventSpec>)> {
+    let (None, name) = components::split(event)? else {
         return unsupported("a component's events cannot be sampled");
     };
     if settings.precision != Precision::Skid {
         if forced.is_some_and(|forced| forced != local::pmu()) {
             return unsupported("only this machine's own PMU takes precise samples");
         }
-        let spec = precise::spec(Path::new("/"), settings)?;
-        return Ok((local::pmu(), Backend::Local(spec)));
+        return Ok((local::pmu(), Some(precise::spec(Path::new("/"), settings)?)));
     }
     let options = Options {
         source: forced,
@@ -59,22 +68,47 @@ fn choose(settings: &Settings) -> Result<(Source, Backend)> {
         ..Options::default()
     };
     let source = query(name, &options)?.source;
-    if source != Source::Broker {
-        let (native, domain) = event_spec::single(name, catalog::resolve(name)?, options.domain)?;
-        return Ok((source, Backend::Local(EventSpec::plain(&native, domain))));
+    if source == Source::Broker {
+        return Ok((source, None));
     }
-    if settings.call_chains {
-        return unsupported(
-            "the broker has no call chains: the host does not read a guest's stack",
-        );
+    let (native, domain) = event_spec::single(name, catalog::resolve(name)?, options.domain)?;
+    Ok((source, Some(EventSpec::plain(&native, domain))))
+}
+
+/// The source that a summary names, and how this kernel samples each event.
+fn plan(settings: &Settings) -> Result<(Source, Vec<EventSpec>, Backend)> {
+    let forced = match settings.counted.is_empty() {
+        true => settings.source.or(Config::get()?.source),
+        false => Some(Source::Kernel),
+    };
+    let (source, first) = choose(settings, &settings.event, forced)?;
+    let more = settings
+        .more_events
+        .iter()
+        .map(|event| Ok(choose(settings, event, forced)?.1));
+    let specs: Option<Vec<_>> = [Ok(first)].into_iter().chain(more).collect::<Result<_>>()?;
+    match specs {
+        Some(specs) if settings.counted.is_empty() => Ok((source, specs, Backend::Nothing)),
+        Some(specs) => {
+            let counted = Box::new(Counted::new(settings)?);
+            Ok((Source::Broker, specs, Backend::Counts(counted)))
+        }
+        None if settings.call_chains || settings.stack_bytes > 0 => {
+            unsupported("the broker has no call chains: the host does not read a guest's stack")
+        }
+        None if !settings.more_events.is_empty() => {
+            unsupported("the broker samples one event at a time")
+        }
+        None => {
+            let remote = Remote::new(StartSampling {
+                event: components::split(&settings.event)?.1.to_owned(),
+                user: settings.domain.user,
+                kernel: settings.domain.kernel,
+                pace: settings.pace,
+            })?;
+            Ok((source, Vec::new(), Backend::Samples(Box::new(remote))))
+        }
     }
-    let remote = Remote::new(StartSampling {
-        event: name.to_owned(),
-        user: settings.domain.user,
-        kernel: settings.domain.kernel,
-        pace: settings.pace,
-    })?;
-    Ok((source, Backend::Broker(Box::new(remote))))
 }
 
 impl Engine {
@@ -84,21 +118,17 @@ impl Engine {
         callback: Option<Callback>,
     ) -> Result<Self> {
         settings.check()?;
-        let (source, backend) = choose(settings)?;
-        let spec = match &backend {
-            Backend::Local(spec) => Some(spec),
-            Backend::Broker(_) => None,
-        };
-        if let (Some(_), Pace::Frequency(hertz)) = (spec, settings.pace)
+        let (source, specs, backend) = plan(settings)?;
+        if let ([_, ..], Pace::Frequency(hertz)) = (&specs[..], settings.pace)
             && let rate = event_spec::kernel_rate()
             && hertz > rate
         {
             let cause = format!("kernel.perf_event_max_sample_rate allows {rate} samples a second");
             return Err(Error::new(ErrorKind::Limit, cause));
         }
-        let rings = Rings::open(settings, spec)?;
+        let rings = Rings::open(settings, &specs)?;
         let writer = file.map(|path| {
-            Writer::create(path, &settings.event, rings.attributes)
+            Writer::create(path, settings, &rings.attributes)
                 .map_err(|error| Error::system(&format!("write {path:?}"), error))
         });
         let writer = writer.transpose()?;
@@ -113,7 +143,8 @@ impl Engine {
             )),
         };
         Ok(Self {
-            decoder: Decoder::new(rings.attributes, 1),
+            decoder: Decoder::new(rings.attributes[0], 1),
+            specs,
             rings,
             output,
             running: false,
@@ -125,15 +156,17 @@ impl Engine {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        if let Backend::Broker(remote) = &mut self.backend {
-            remote.start()?;
+        match &mut self.backend {
+            Backend::Nothing => {}
+            Backend::Samples(remote) => remote.start()?,
+            Backend::Counts(counted) => counted.start()?,
         }
         // A command's events switch themselves on when it begins.
         if let Some((process, threads)) = &self.threads {
             self.output.describe(*process, threads);
             (self.rings.set_enabled(true))
                 .map_err(|error| Error::system("start sampling", error))?;
-            if matches!(self.backend, Backend::Broker(_)) {
+            if !matches!(self.backend, Backend::Nothing) {
                 // Only a switch tells which CPU a thread is on.
                 std::thread::sleep(Duration::from_micros(1));
                 if *process != std::process::id() {
@@ -151,9 +184,15 @@ impl Engine {
         self.running = false;
         let until = clock::perf();
         let disabled = self.rings.set_enabled(false);
-        self.gather(until);
-        if let Backend::Broker(remote) = &mut self.backend {
-            remote.stop();
+        self.gather(if self.specs.is_empty() {
+            until
+        } else {
+            clock::perf()
+        });
+        match &mut self.backend {
+            Backend::Nothing => {}
+            Backend::Samples(remote) => remote.stop(),
+            Backend::Counts(counted) => counted.stop(),
         }
         let losses = self.rings.losses();
         self.count_lost(losses.lost);
@@ -173,45 +212,54 @@ impl Engine {
 
     fn gather(&mut self, until: u64) {
         let (output, backend) = (&mut self.output, &mut self.backend);
+        // The time of the record before, which in a ring is the last one ahead of any loss.
+        let mut latest = 0;
         let full = self
             .rings
-            .drain(|bytes| match (self.decoder.decode(bytes), &mut *backend) {
-                (Ok(Record::Sample(sample)), Backend::Local(spec)) => {
-                    if spec.keeps(&sample) {
+            .drain(|event, bytes| match self.decoder.decode(bytes) {
+                Ok(Record::Sample(mut sample)) => {
+                    (sample.event, latest) = (event, sample.origin.time);
+                    if let (0, Backend::Counts(counted)) = (event, &mut *backend) {
+                        (counted.intervals)
+                            .note(sample.origin, Step::Sampled((sample, bytes.to_vec())));
+                    } else if self
+                        .specs
+                        .get(event)
+                        .is_some_and(|spec| spec.keeps(&sample))
+                    {
                         output.sample(&sample, bytes);
                     }
                 }
-                (Ok(Record::Lost(count)), backend) => {
+                Ok(Record::Lost(count)) => {
                     self.reported += count;
-                    backend.lose_track();
+                    backend.lose_track(latest);
                 }
-                (Ok(Record::LostSamples(count)), _) => output.lose(count),
-                (Ok(Record::Throttled), _) => drop(output.summary.flaws.insert(Flaw::Throttled)),
-                (Ok(Record::Entered(origin)), Backend::Broker(remote)) => {
-                    remote.switches.note(origin, true);
+                Ok(Record::LostSamples(count)) => output.lose(count),
+                Ok(Record::Throttled) => drop(output.summary.flaws.insert(Flaw::Throttled)),
+                Ok(record @ (Record::Entered(origin) | Record::Left(origin)))
+                    if !matches!(backend, Backend::Nothing) =>
+                {
+                    latest = origin.time;
+                    backend.switch(origin, matches!(record, Record::Entered(_)));
                 }
-                (Ok(Record::Left(origin)), Backend::Broker(remote)) => {
-                    remote.switches.note(origin, false);
-                }
-                (
-                    Ok(Record::Named {
-                        origin, exec: true, ..
-                    }),
-                    Backend::Broker(remote),
-                ) => {
-                    remote.switches.note(origin, true);
+                Ok(Record::Named {
+                    origin, exec: true, ..
+                }) => {
+                    backend.switch(origin, true);
                     output.record(bytes);
                 }
-                (Ok(_), _) => output.record(bytes),
-                (Err(_), _) => output.lose(1),
+                Ok(_) => output.record(bytes),
+                Err(_) => output.lose(1),
             });
         if full {
             self.output.summary.flaws.insert(Flaw::Overrun);
-            self.backend.lose_track();
+            self.backend.lose_track(until);
         }
         self.count_lost(self.reported);
-        if let Backend::Broker(remote) = &mut self.backend {
-            remote.collect(until, &mut self.output);
+        match &mut self.backend {
+            Backend::Nothing => {}
+            Backend::Samples(remote) => remote.collect(until, &mut self.output),
+            Backend::Counts(counted) => counted.collect(until, &mut self.output),
         }
     }
 
@@ -220,7 +268,7 @@ impl Engine {
     fn count_lost(&mut self, total: u64) {
         if total > self.lost {
             self.output.summary.flaws.insert(Flaw::Overrun);
-            if matches!(self.backend, Backend::Local(_)) {
+            if !self.specs.is_empty() {
                 self.output.lose(total - self.lost);
             }
             self.lost = total;
@@ -229,9 +277,27 @@ impl Engine {
 }
 
 impl Backend {
-    fn lose_track(&mut self) {
-        if let Self::Broker(remote) = self {
-            remote.switches.lose_track();
+    fn switch(&mut self, origin: Origin, entered: bool) {
+        match self {
+            Self::Nothing => {}
+            Self::Samples(remote) => remote.switches.note(origin, entered),
+            Self::Counts(counted) if entered => counted.intervals.note(origin, Step::Entered),
+            Self::Counts(counted) => counted.intervals.note(origin, Step::Left),
+        }
+    }
+
+    /// Records are missing from about `time` on.
+    fn lose_track(&mut self, time: u64) {
+        match self {
+            Self::Nothing => {}
+            Self::Samples(remote) => remote.switches.lose_track(),
+            Self::Counts(counted) => {
+                let origin = Origin {
+                    time,
+                    ..Origin::default()
+                };
+                counted.intervals.note(origin, Step::Lost);
+            }
         }
     }
 }

@@ -11,6 +11,12 @@ use crate::{Error, ErrorKind, Result};
 /// IBS counts in steps of this, and newer kernels refuse fewer than nine of them.
 const IBS_STEP: u64 = 16;
 
+/// The general registers, as bits in the order of `asm/perf_regs.h`.
+const USER_REGISTERS: u64 = match cfg!(target_arch = "aarch64") {
+    true => (1 << 33) - 1,
+    false => 0xff_0fff,
+};
+
 /// How to sample one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct EventSpec {
@@ -126,7 +132,15 @@ impl EventSpec {
             }),
             Method::Ibs { .. } => builder.include_hv(),
         };
-        if settings.call_chains {
+        if settings.stack_bytes > 0 {
+            let bytes = u32::try_from(settings.stack_bytes.next_multiple_of(8)).unwrap_or(0);
+            builder
+                .sample(SampleFlag::REGS_USER | SampleFlag::STACK_USER)
+                .sample_regs_user(USER_REGISTERS)
+                .sample_stack_user(bytes)
+                .exclude_callchain_user(true);
+        }
+        if settings.call_chains || settings.stack_bytes > 0 {
             builder
                 .sample(SampleFlag::CALLCHAIN)
                 .exclude_callchain_kernel(!self.domain.kernel);

@@ -20,9 +20,11 @@
 //! A [`Sampler`] buffers samples for a callback or a file, and a [`Recording`] reads such a file.
 //! [`Overflows`] interrupts the thread that runs an event set.
 
+mod counted;
 mod engine;
 mod event_spec;
 mod file;
+mod intervals;
 mod memory;
 mod output;
 mod overflow;
@@ -46,4 +48,4 @@ pub use self::overflow::{Handler, Overflows, Threshold, Thresholds, overflow_sig
 pub use self::record::{Mapping, Origin, Record, Sample};
 pub use self::sampler::Sampler;
 pub use self::settings::{Pace, Precision, Settings, Subject};
-pub use self::summary::{Flaw, Summary};
+pub use self::summary::{EventTotal, Flaw, Summary};

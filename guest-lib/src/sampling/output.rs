@@ -40,14 +40,18 @@ impl Output {
 
     /// A record that only the file needs.
     pub fn record(&mut self, bytes: &[u8]) {
+        self.write(0, bytes);
+    }
+
+    fn write(&mut self, event: usize, bytes: &[u8]) {
         if let Some(writer) = &mut self.writer {
-            writer.push(bytes);
+            writer.push(event, bytes);
         }
     }
 
     pub fn sample(&mut self, sample: &Sample, bytes: &[u8]) {
         self.summary.samples += 1;
-        self.record(bytes);
+        self.write(sample.event, bytes);
         if let Some(callback) = &mut self.callback {
             IN_CALLBACK.set(true);
             callback(sample);

@@ -49,6 +49,11 @@ pub struct Sample {
     pub callers: Vec<u64>,
     /// What the instruction did in memory, if the CPU told.
     pub access: Option<Access>,
+    /// 0 for [`Settings::event`](super::Settings::event), and from 1 for its `more_events`.
+    pub event: usize,
+    /// For each of [`Settings::counted`](super::Settings::counted), the thread's count since its
+    /// previous sample; `period` is then its nanoseconds on a CPU. Empty if they are not known.
+    pub counts: Vec<u64>,
 }
 
 /// A part of a file that a process can run.
@@ -214,6 +219,7 @@ impl Decoder {
                 .skip(1)
                 .collect(),
             access: Access::of(sample),
+            ..Sample::default()
         }
     }
 }

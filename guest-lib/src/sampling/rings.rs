@@ -3,17 +3,18 @@
 //! Each ring belongs to a dummy event, which records mappings, names and, for the broker,
 //! context switches. The sampled event, if this machine has it, writes to the same ring.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use perf_event::{Builder, Clock, Counter, ReadFormat, events::Software};
+use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag, events::Software};
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustix::io::Errno;
 use vpapi_counters::{machine::Machine, perf};
 
 use super::event_spec::{EventSpec, PmuEvent};
 use super::record::HEADER;
-use super::{Settings, Subject, synthetic};
+use super::{Precision, Settings, Subject, synthetic};
 use crate::Result;
 use crate::local::explain;
 use crate::sys::guarded::Guarded;
@@ -23,8 +24,12 @@ const TIME_SLACK_NS: u128 = 1_000_000;
 
 pub(super) struct Rings {
     rings: Vec<Ring>,
-    /// What a file says that the records came from.
-    pub attributes: perf_event_attr,
+    /// What a file says that the records came from, for each sampled event.
+    pub attributes: Vec<perf_event_attr>,
+    /// The index of the sampled event behind each of the kernel's ids, if there are several.
+    indices: Option<HashMap<u64, usize>>,
+    /// The size of the stack that ends each sample, or 0.
+    stack_bytes: usize,
     /// The threads that a running process had when they were opened.
     pub threads: Vec<i32>,
     buffer: Vec<u8>,
@@ -50,7 +55,7 @@ pub(super) struct Losses {
 
 struct Opener<'a> {
     settings: &'a Settings,
-    spec: Option<&'a EventSpec>,
+    specs: &'a [EventSpec],
     /// Ask for build ids and counts of lost records, which older kernels refuse.
     modern: bool,
     /// The thread of another process that the next events are for.
@@ -58,8 +63,8 @@ struct Opener<'a> {
 }
 
 impl Rings {
-    /// Opens them switched off. Without a `spec`, they record context switches and no samples.
-    pub fn open(settings: &Settings, spec: Option<&EventSpec>) -> Result<Self> {
+    /// Opens them switched off. Without `specs`, they record context switches and no samples.
+    pub fn open(settings: &Settings, specs: &[EventSpec]) -> Result<Self> {
         let cpus = match settings.subject {
             Subject::Thread => vec![None],
             // The kernel maps an inherited event only if it is bound to a CPU.
@@ -72,7 +77,7 @@ impl Rings {
         };
         let mut opener = Opener {
             settings,
-            spec,
+            specs,
             modern: true,
             thread: threads.first().copied(),
         };
@@ -94,22 +99,32 @@ impl Rings {
                 rings => break rings.map_err(unwatched)?,
             }
         };
+        let mut indices = (specs.len() > 1).then(HashMap::new);
         for index in 0..threads.len().max(1) {
             opener.thread = threads.get(index).copied();
             for (ring, &cpu) in rings.iter_mut().zip(&cpus) {
                 if index > 0 {
                     unless_ended(opener.add_thread(ring, cpu)).map_err(unwatched)?;
                 }
-                if let Some(spec) = spec {
+                for (event, (spec, name)) in specs.iter().zip(settings.sampled()).enumerate() {
+                    let first = ring.sampled.len();
                     let needs = if spec.opened_domain().kernel { 1 } else { 2 };
                     unless_ended(opener.add_sampled(ring, spec, cpu))
-                        .map_err(|error| explain(&settings.event, spec.hardware, needs, &error))?;
+                        .map_err(|error| explain(name, spec.hardware, needs, &error))?;
+                    if let Some(indices) = &mut indices {
+                        indices.extend(ring.sampled[first..].iter().map(|own| (own.id(), event)));
+                    }
                 }
             }
         }
         Ok(Self {
             rings,
             attributes: opener.described(),
+            indices,
+            stack_bytes: match settings.precision {
+                Precision::Memory => 0,
+                _ => settings.stack_bytes.next_multiple_of(8),
+            },
             threads,
             buffer: vec![0; u16::MAX.into()],
         })
@@ -133,8 +148,9 @@ impl Rings {
         (events.into_iter()).try_for_each(|event| perf::set_enabled(event, enabled))
     }
 
-    /// Hands each whole record to `each`. Returns whether a ring may have been full.
-    pub fn drain(&mut self, mut each: impl FnMut(&[u8])) -> bool {
+    /// Hands `each` the index of a record's event, and the record without its id. Returns whether
+    /// a ring may have been full.
+    pub fn drain(&mut self, mut each: impl FnMut(usize, &[u8])) -> bool {
         let mut full = false;
         for ring in &mut self.rings {
             let (mut drained, mut largest) = (0, 0);
@@ -148,7 +164,17 @@ impl Rings {
                 header[4..6].copy_from_slice(&record.misc().to_ne_bytes());
                 header[6..].copy_from_slice(&u16::try_from(size).unwrap_or(0).to_ne_bytes());
                 drop(record);
-                each(&self.buffer[..size]);
+                let kept = (self.stack_bytes > 0)
+                    .then(|| synthetic::trim_stack(&mut self.buffer[..size], self.stack_bytes));
+                let record = &mut self.buffer[..kept.flatten().unwrap_or(size)];
+                match &self.indices {
+                    None => each(0, record),
+                    Some(indices) => {
+                        if let Some((id, record)) = synthetic::take_identifier(record) {
+                            each(indices.get(&id).copied().unwrap_or(0), record);
+                        }
+                    }
+                }
                 (drained, largest) = (drained + size, largest.max(size));
             }
             full |= drained + largest >= ring.bytes;
@@ -169,7 +195,11 @@ impl Rings {
         for ring in &mut self.rings {
             let ran =
                 (ring.owner.checked_mut()).map_or(0, |owner| running_ns(owner.as_counter_mut()));
-            wanted += if ring.sampled.is_empty() { 0 } else { ran };
+            wanted += if ring.sampled.is_empty() {
+                0
+            } else {
+                ran * self.attributes.len() as u128
+            };
             let events = ring.sampled.iter_mut().filter_map(Guarded::checked_mut);
             sampled += events.map(&mut running_ns).sum::<u128>();
         }
@@ -211,6 +241,9 @@ impl Opener<'_> {
             .read_format(format)
             .clockid(Clock::MONOTONIC_RAW)
             .inherit(self.settings.subject != Subject::Thread);
+        if self.specs.len() > 1 {
+            builder.sample(SampleFlag::IDENTIFIER);
+        }
         if let Subject::Command(process) = self.settings.subject {
             builder.observe_pid(process).enable_on_exec(true);
         }
@@ -232,7 +265,7 @@ impl Opener<'_> {
     fn owner(&self, cpu: Option<u32>) -> Builder<'static> {
         let mut builder =
             self.with_side_records(self.with_common(Builder::new(Software::DUMMY), cpu));
-        builder.context_switch(self.spec.is_none());
+        builder.context_switch(self.specs.is_empty() || !self.settings.counted.is_empty());
         builder
     }
 
@@ -293,13 +326,23 @@ impl Opener<'_> {
         Ok(())
     }
 
-    /// One event that would have made all of the records. The broker's has no encoding here.
-    fn described(&self) -> perf_event_attr {
-        let unknown = EventSpec::placeholder();
-        let spec = self.spec.unwrap_or(&unknown);
-        let builder = spec.builder(spec.parts[0].encoding, self.settings);
-        *self
-            .with_side_records(self.with_common(builder, None))
-            .attrs()
+    /// Events that would have made the records that [`Rings::drain`] gives. The broker's has no
+    /// encoding here.
+    fn described(&self) -> Vec<perf_event_attr> {
+        let unknown = [EventSpec::placeholder()];
+        let specs = if self.specs.is_empty() {
+            &unknown
+        } else {
+            self.specs
+        };
+        let describe = |spec: &EventSpec| {
+            let builder = spec.builder(spec.parts[0].encoding, self.settings);
+            let mut attributes = *self
+                .with_side_records(self.with_common(builder, None))
+                .attrs();
+            attributes.sample_type &= !SampleFlag::IDENTIFIER.bits();
+            attributes
+        };
+        specs.iter().map(describe).collect()
     }
 }

@@ -22,7 +22,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// A stopped sampler's thread wakes this often, in case the program has closed its eventfd.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Takes samples of one event, and hands them to a file, a callback, or both.
+/// Takes samples, and hands them to a file, a callback, or both.
 ///
 /// It has a thread of its own, which blocks every signal and is not sampled. Dropping it stops
 /// it. In the child of a `fork`, an inherited sampler can only be dropped.

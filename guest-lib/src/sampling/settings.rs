@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 pub use vpapi_protocol::Pace;
+use vpapi_protocol::limits::MAX_EVENTS;
 
 use crate::{Domain, Error, ErrorKind, Result, Source};
 
@@ -41,6 +42,11 @@ pub struct Settings {
     /// An event that one counter counts. With [`Precision::Memory`], also
     /// `mem-loads` or `mem-stores`.
     pub event: String,
+    /// Further events that are sampled at the same pace. None may be the broker's.
+    pub more_events: Vec<String>,
+    /// Events that the broker counts between the samples of `event`, which must be a clock of this
+    /// kernel. That needs no sampling on the host.
+    pub counted: Vec<String>,
     /// The processor modes to sample in, unless the event's modifiers name others.
     pub domain: Domain,
     /// How often.
@@ -49,6 +55,9 @@ pub struct Settings {
     pub subject: Subject,
     /// Follow the frame pointers at each sample.
     pub call_chains: bool,
+    /// Store the registers and up to this much of the user stack in the file, from which a reader
+    /// finds the callers without frame pointers.
+    pub stack_bytes: usize,
     /// Where this cannot be had, opening the sampler fails.
     pub precision: Precision,
     /// Use this source or fail. It overrides `VPAPI_SOURCE`.
@@ -63,20 +72,30 @@ pub struct Settings {
 impl Settings {
     /// The largest [`buffer_bytes`](Self::buffer_bytes).
     pub const MAX_BUFFER_BYTES: usize = 1 << 30;
+    /// The largest [`stack_bytes`](Self::stack_bytes).
+    pub const MAX_STACK_BYTES: usize = 60 * 1024;
 
     /// Samples of `event` in the calling thread.
     pub fn new(event: &str, pace: Pace) -> Self {
         Self {
             event: event.trim().to_owned(),
+            more_events: Vec::new(),
+            counted: Vec::new(),
             domain: Domain::USER,
             pace,
             subject: Subject::default(),
             call_chains: false,
+            stack_bytes: 0,
             precision: Precision::default(),
             source: None,
             buffer_bytes: 256 * 1024,
             interval: Duration::from_millis(200),
         }
+    }
+
+    /// The names of the events that are sampled.
+    pub(super) fn sampled(&self) -> impl Iterator<Item = &String> {
+        [&self.event].into_iter().chain(&self.more_events)
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -88,6 +107,20 @@ impl Settings {
         if self.buffer_bytes > Self::MAX_BUFFER_BYTES {
             let cause = "a buffer of samples holds at most 1 GiB";
             return Err(Error::new(ErrorKind::Limit, cause));
+        }
+        if self.stack_bytes > Self::MAX_STACK_BYTES {
+            let cause = "a sample holds at most 61,440 bytes of a stack";
+            return Err(Error::new(ErrorKind::Limit, cause));
+        }
+        if self.more_events.len() + self.counted.len() >= MAX_EVENTS {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                "a sampler has at most 64 events",
+            ));
+        }
+        if self.precision != Precision::Skid && self.more_events.len() + self.counted.len() > 0 {
+            let cause = "precise samples are of one event";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
         }
         Ok(())
     }

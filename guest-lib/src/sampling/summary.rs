@@ -23,6 +23,21 @@ pub struct Summary {
     pub doubtful: u64,
     /// Why an unknown number of further samples may be missing.
     pub flaws: BTreeSet<Flaw>,
+    /// For each of [`Settings::counted`](super::Settings::counted), what the threads counted. It
+    /// includes what came after their last samples.
+    pub counted: Vec<EventTotal>,
+    /// Samples that were handed over without those counts.
+    pub uncounted: u64,
+}
+
+/// All that was counted of one event between samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EventTotal {
+    /// The best estimate.
+    pub count: u64,
+    /// The sum of the most by which each sample's count can be off.
+    pub margin: u64,
 }
 
 impl Summary {
@@ -33,6 +48,8 @@ impl Summary {
             lost: 0,
             doubtful: 0,
             flaws: BTreeSet::new(),
+            counted: Vec::new(),
+            uncounted: 0,
         }
     }
 

@@ -1,10 +1,13 @@
-//! Records in the kernel's layout, for what the kernel itself did not see. No IO.
+//! Records in the kernel's layout, for what the kernel itself did not see, and changes to its own.
+//! No IO.
 
 use std::os::unix::ffi::OsStrExt;
 
 use perf_event::SampleFlag;
 use perf_event_open_sys::bindings as sys;
+use vpapi_counters::perf;
 
+use super::record::HEADER;
 use super::{Mapping, Origin};
 
 /// What every sample of ours holds. It also fixes the end of every other record.
@@ -40,8 +43,7 @@ pub(super) fn record(
             .flat_map(stamp)
             .flat_map(u64::to_ne_bytes),
     );
-    let size = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
-    bytes[6..8].copy_from_slice(&size.to_ne_bytes());
+    set_size(&mut bytes);
     bytes
 }
 
@@ -56,6 +58,80 @@ pub(super) fn sample(origin: Origin, address: u64, period: u64) -> Vec<u8> {
     let words = [address, task, time, cpu, period];
     let user = sys::PERF_RECORD_MISC_USER;
     record(sys::PERF_RECORD_SAMPLE, user, &words, None, None)
+}
+
+fn set_size(record: &mut [u8]) {
+    let size = u16::try_from(record.len()).unwrap_or(u16::MAX);
+    record[6..HEADER].copy_from_slice(&size.to_ne_bytes());
+}
+
+/// A sample that has [`FIELDS`], with the values of its group as perf's `:S` reads them. The ids
+/// of the members count from 1.
+pub(super) fn with_group(sample: &[u8], values: &[u64]) -> Vec<u8> {
+    let fields = HEADER + 8 * FIELDS.bits().count_ones() as usize;
+    let (fields, rest) = sample.split_at(fields.min(sample.len()));
+    let mut bytes = Vec::with_capacity(sample.len() + 8 + 16 * values.len());
+    bytes.extend(fields);
+    bytes.extend((values.len() as u64).to_ne_bytes());
+    for (value, id) in values.iter().zip(1_u64..) {
+        bytes.extend(value.to_ne_bytes());
+        bytes.extend(id.to_ne_bytes());
+    }
+    bytes.extend(rest);
+    set_size(&mut bytes);
+    bytes
+}
+
+/// Where a record has `PERF_SAMPLE_IDENTIFIER`: first in a sample, and last in any other.
+fn identifier_offset(record: &[u8], end: usize) -> usize {
+    match record.starts_with(&sys::PERF_RECORD_SAMPLE.to_ne_bytes()) {
+        true => HEADER,
+        false => end,
+    }
+}
+
+/// Appends a record to `bytes`, with the id of its event.
+pub(super) fn append_identified(bytes: &mut Vec<u8>, record: &[u8], id: u64) {
+    let (start, (before, after)) = (
+        bytes.len(),
+        record.split_at(identifier_offset(record, record.len())),
+    );
+    bytes.extend(before);
+    bytes.extend(id.to_ne_bytes());
+    bytes.extend(after);
+    set_size(&mut bytes[start..]);
+}
+
+/// Takes the id of its event out of a record.
+pub(super) fn take_identifier(record: &mut [u8]) -> Option<(u64, &[u8])> {
+    let end = record.len().checked_sub(8).filter(|&end| end >= HEADER)?;
+    let offset = identifier_offset(record, end);
+    let id = perf::word(&record[offset..], 0)?;
+    record.copy_within(offset + 8.., offset);
+    set_size(&mut record[..end]);
+    Some((id, &record[..end]))
+}
+
+/// Shortens a sample that ends in `size` bytes of stack to the part that the kernel has filled.
+pub(super) fn trim_stack(record: &mut [u8], size: usize) -> Option<usize> {
+    let start = record
+        .len()
+        .checked_sub(size + 8)
+        .filter(|&start| start > HEADER)?;
+    let filled = perf::word(&record[start + size..], 0)?;
+    let kept = usize::try_from(filled).ok()?.checked_next_multiple_of(8)?;
+    let is_sample = identifier_offset(record, 0) == HEADER;
+    if !is_sample
+        || perf::word(&record[start - 8..], 0)? != size as u64
+        || !(1..size).contains(&kept)
+    {
+        return None;
+    }
+    record[start - 8..start].copy_from_slice(&(kept as u64).to_ne_bytes());
+    let end = start + kept + 8;
+    record[end - 8..end].copy_from_slice(&filled.to_ne_bytes());
+    set_size(&mut record[..end]);
+    Some(end)
 }
 
 pub(super) fn mapped(origin: Origin, mapping: &Mapping) -> Vec<u8> {

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use vpapi_lab::Output;
 use vpapi_tests::{Program, Target, checkout, stdout};
 
-use crate::support::{perf, shares, vpapi};
+use crate::support::{folder_with, perf, shares, vpapi};
 
 const RECORD: &str = "record -e perf::TASK-CLOCK -c 250000";
 const PERF_REPORT: &str = "report --stdio --no-children -g none --sort sym";
@@ -24,13 +24,6 @@ fn build(folder: &Path, line: &str) -> Result<()> {
     });
     let mut compiler = Command::new(words.next().unwrap_or_default());
     stdout(compiler.args(words).current_dir(folder)).map(drop)
-}
-
-fn with_sampled() -> Result<tempfile::TempDir> {
-    let folder = tempfile::tempdir()?;
-    let program = Program::new("sampled").build(Target::Native)?;
-    fs::copy(program, folder.path().join("sampled"))?;
-    Ok(folder)
 }
 
 #[test]
@@ -75,7 +68,7 @@ fn perf_finds_the_same_functions_in_four_languages() -> Result<()> {
 
 #[test]
 fn perfs_own_recording_gives_stacks_a_graph_and_a_difference() -> Result<()> {
-    let folder = with_sampled()?;
+    let folder = folder_with(&Program::new("sampled"))?;
     let folder = folder.path();
     let libraries = vpapi_tests::stage(Target::Native)?.join("lib");
     let work = format!(
@@ -105,7 +98,7 @@ fn perfs_own_recording_gives_stacks_a_graph_and_a_difference() -> Result<()> {
 
 #[test]
 fn a_recording_that_was_killed_opens() -> Result<()> {
-    let folder = with_sampled()?;
+    let folder = folder_with(&Program::new("sampled"))?;
     let (folder, file) = (folder.path(), folder.path().join("perf.data"));
     let mut record = vpapi(folder, &format!("{RECORD} -- ./sampled 1000000000000000"))?;
     let mut record = record.process_group(0).stdout(Stdio::null()).spawn()?;

@@ -128,7 +128,13 @@ fn the_broker_refuses_what_it_must_not_or_cannot_give() -> Result<()> {
     let line = "sampled 30000000 software PAPI_TOT_CYC 1000000";
     assert!(Sampled::at(&lab, Place::Broker, line)?.calls() > 0);
 
-    let (machine, cmd) = lab.at(Place::Broker, "vpapi record -- sampled 10000000");
+    let said = refusal(
+        &lab,
+        "vpapi record -e PAPI_TOT_CYC -c 1000000 -- sampled 100",
+    )?;
+    assert!(said.contains("with -F in place of -c"), "{said}");
+
+    let (machine, cmd) = lab.at(Place::Alone, "vpapi record -- sampled 10000000");
     let said = machine.run(cmd)?.stderr;
     assert!(
         said.contains("on a timer") && said.contains("stolen time"),

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use vpapi_lab::{Job, Machine};
-use vpapi_tests::{Place, Places, Target, command, native, stage, stdout};
+use vpapi_tests::{Place, Places, Program, Target, command, native, stage, stdout};
 
 /// The functions of `thirds.h`, with their shares in percent.
 pub const THIRDS: [(&str, f64); 3] = [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)];
@@ -95,4 +95,35 @@ pub fn perf(folder: &Path, line: &str) -> Result<String> {
 /// A process that spins beside whatever runs in `machine`, in the same code at other addresses.
 pub fn neighbour(machine: &Machine) -> Result<Job> {
     Ok(machine.spawn(command("sampled 1000000000000000"))?)
+}
+
+/// A folder that holds a program of `tests/programs`.
+pub fn folder_with(program: &Program) -> Result<tempfile::TempDir> {
+    let (folder, program) = (tempfile::tempdir()?, program.build(Target::Native)?);
+    let name = program.file_name().context("no name")?;
+    std::fs::copy(&program, folder.path().join(name))?;
+    Ok(folder)
+}
+
+/// A function's cell in the column of a report that has this title. Numbers end under their titles.
+pub fn cell(report: &str, function: &str, title: &str) -> Result<f64> {
+    let find = || {
+        let mut lines = report.lines().skip_while(|line| !line.contains(" ± "));
+        let titles = lines.next()?.replace('±', "+");
+        let end = titles.find(&format!(" {title} "))? + 1 + title.len();
+        let row = lines.find(|line| line.ends_with(&format!(" {function}")))?;
+        let cell = row[..end].rsplit(' ').next()?;
+        cell.replace(['%', ','], "").parse().ok()
+    };
+    find().with_context(|| format!("no {title} of {function} in {report}"))
+}
+
+/// The share of folded stacks' events in `function` that have these frames before it.
+pub fn share_under(folded: &str, callers: &str, function: &str) -> f64 {
+    let events = |end: String| {
+        let lines = folded.lines().filter_map(|line| line.rsplit_once(' '));
+        let lines = lines.filter(|(stack, _)| stack.ends_with(&end));
+        lines.flat_map(|line| line.1.parse::<f64>()).sum::<f64>()
+    };
+    events(format!(";{callers};{function}")) / events(format!(";{function}"))
 }

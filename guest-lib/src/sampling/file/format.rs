@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sampling::Flaw;
+use crate::sampling::{EventTotal, Flaw};
 
 pub const MAGIC: &[u8; 8] = b"PERFILE2";
 pub const FILE_HEADER: usize = 104;
@@ -29,4 +29,11 @@ pub struct Notes {
     pub flaws: BTreeSet<Flaw>,
     /// The sampling had been stopped when this was written.
     pub finished: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted: Vec<EventTotal>,
+    #[serde(default)]
+    pub uncounted: u64,
+    /// The recorder's rank in its job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
 }

@@ -12,7 +12,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A file is a header, one event's attributes, the records, and sections that the header lists
+//! A file is a header, its events' attributes, the records, and sections that the header lists
 //! by number. One section is ours, and perf passes over it.
 
 mod attributes;

@@ -148,7 +148,7 @@ fn sampled_event(events: impl Iterator<Item = perf_event_attr> + Clone) -> Resul
             Ok(index)
         }
         _ => Err(unsupported(
-            "the file has several events: record one at a time, or use `perf report`",
+            "the file has several events: use `vpapi report`",
         )),
     }
 }
@@ -183,6 +183,8 @@ fn notes(section: &[u8]) -> Result<(Summary, bool)> {
         lost: notes.lost,
         doubtful: notes.doubtful,
         flaws: notes.flaws,
+        counted: notes.counted,
+        uncounted: notes.uncounted,
     };
     Ok((summary, notes.finished))
 }
@@ -223,7 +225,7 @@ impl Iterator for Records<'_> {
         let record = match kind {
             _ if bytes.len() < HEADER => Err(damaged("it is shorter than its header")),
             _ if OPAQUE_RECORDS.contains(&kind) => Err(unsupported(
-                "the file is compressed or holds a hardware trace: use `perf report`",
+                "the file is compressed or holds a hardware trace: use `vpapi report`",
             )),
             FIRST_TOOL_RECORD.. => Ok(Record::Other),
             _ => (self.recording.decoder.decode(bytes)).map_err(|error| damaged(error.cause())),

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{Recording, Writer};
 use crate::Source;
-use crate::sampling::{Flaw, Mapping, Origin, Record, Summary, synthetic};
+use crate::sampling::{Flaw, Mapping, Origin, Pace, Record, Settings, Summary, synthetic};
 
 const ORIGIN: Origin = Origin {
     process: 7,
@@ -39,14 +39,15 @@ fn file(finished: bool) -> Vec<u8> {
     let mut builder = Builder::new(Hardware::CPU_CYCLES);
     builder.sample(synthetic::FIELDS).sample_id_all(true);
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut writer = Writer::create(file.path(), "cycles", *builder.attrs()).unwrap();
-    writer.push(&synthetic::named(ORIGIN, b"eight ch"));
-    writer.push(&synthetic::mapped(ORIGIN, &mapping()));
-    writer.push(&synthetic::sample(ORIGIN, 0x1001, 10));
+    let settings = Settings::new("cycles", Pace::Period(10));
+    let mut writer = Writer::create(file.path(), &settings, &[*builder.attrs()]).unwrap();
+    writer.push(0, &synthetic::named(ORIGIN, b"eight ch"));
+    writer.push(0, &synthetic::mapped(ORIGIN, &mapping()));
+    writer.push(0, &synthetic::sample(ORIGIN, 0x1001, 10));
     writer.flush(&Summary::new(Source::Broker), false).unwrap();
-    writer.push(&synthetic::lost(9, 5));
-    writer.push(&synthetic::sample(ORIGIN, 0x1002, 10));
-    writer.push(&synthetic::sample(ORIGIN, 0x1003, 10));
+    writer.push(0, &synthetic::lost(9, 5));
+    writer.push(0, &synthetic::sample(ORIGIN, 0x1002, 10));
+    writer.push(0, &synthetic::sample(ORIGIN, 0x1003, 10));
     writer.flush(&summary(), finished).unwrap();
     std::fs::read(file).unwrap()
 }

@@ -1,0 +1,93 @@
+//! What the events of a recording are, and how `vpapi record` samples those that it is asked for.
+
+use vpapi::sampling::{Pace, Settings};
+use vpapi::{Options, Source};
+use vpapi_counters::catalog::{self, Encoding};
+
+pub const CYCLES: &str = "PAPI_TOT_CYC";
+pub const INSTRUCTIONS: &str = "PAPI_TOT_INS";
+/// Through the broker, this is a thread's time without steal.
+pub const TASK_CLOCK: &str = "perf::TASK-CLOCK";
+/// It paces counted samples.
+const CPU_CLOCK: &str = "perf::CPU-CLOCK";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Cycles,
+    Instructions,
+    Clock,
+}
+
+/// By vpapi's name or perf's, whatever modifiers follow.
+pub fn role(name: &str) -> Option<Role> {
+    let name = name.to_ascii_lowercase();
+    let name = name.strip_prefix("perf::").unwrap_or(&name);
+    match name.split([':', '/']).next()? {
+        "papi_tot_cyc" | "cycles" | "cpu-cycles" | "perf_count_hw_cpu_cycles" => Some(Role::Cycles),
+        "papi_tot_ins" | "instructions" | "perf_count_hw_instructions" => Some(Role::Instructions),
+        "cpu-clock" | "task-clock" | "perf_count_sw_cpu_clock" | "perf_count_sw_task_clock" => {
+            Some(Role::Clock)
+        }
+        _ => None,
+    }
+}
+
+pub fn is_same(one: &str, other: &str) -> bool {
+    let encodings = |name: &str| -> Option<Vec<Vec<Encoding>>> {
+        let terms = catalog::resolve(name).ok()?.terms;
+        Some(
+            terms
+                .into_iter()
+                .map(|term| term.native.encodings)
+                .collect(),
+        )
+    };
+    one.eq_ignore_ascii_case(other)
+        || role(one).is_some_and(|own| own != Role::Clock && Some(own) == role(other))
+        || encodings(one).is_some_and(|own| Some(own) == encodings(other))
+}
+
+/// The names in a list with commas. Those within `pmu/.../` part the terms of one name.
+pub fn split(list: &str) -> impl Iterator<Item = String> {
+    let mut inside = false;
+    let names = list.split(move |letter| {
+        inside ^= letter == '/';
+        letter == ',' && !inside
+    });
+    names
+        .map(|name| name.trim().to_owned())
+        .filter(|name| !name.is_empty())
+}
+
+pub fn is_brokered(name: &str) -> bool {
+    vpapi::query(name, &Options::default()).is_ok_and(|found| found.source == Source::Broker)
+}
+
+/// Each of `events` takes its own samples.
+pub fn sampled(base: &Settings, events: &[String]) -> Settings {
+    let mut settings = base.clone();
+    (settings.event, settings.more_events) = (events[0].clone(), events[1..].to_vec());
+    settings
+}
+
+/// A timer takes samples, and the broker counts its own events and the time between them. `None`
+/// if a period of events was asked for, which a timer cannot keep.
+pub fn counted(base: &Settings, events: &[String]) -> Option<Settings> {
+    let mut settings = base.clone();
+    let others = events
+        .iter()
+        .filter(|name| role(name) != Some(Role::Clock))
+        .cloned();
+    (settings.counted, settings.more_events) = others.partition(|name| is_brokered(name));
+    settings.counted.push(TASK_CLOCK.into());
+    settings.event = CPU_CLOCK.into();
+    matches!(base.pace, Pace::Frequency(_)).then_some(settings)
+}
+
+#[test]
+fn a_list_is_split_outside_of_slashes() {
+    let names: Vec<_> = split("cycles:u, cpu/event=1,umask=2/u,,PAPI_TOT_INS").collect();
+    assert_eq!(names, ["cycles:u", "cpu/event=1,umask=2/u", "PAPI_TOT_INS"]);
+    let roles: Vec<_> = names.iter().map(|name| role(name)).collect();
+    assert_eq!(roles, [Some(Role::Cycles), None, Some(Role::Instructions)]);
+}

@@ -1,0 +1,120 @@
+//! What a profile is of, how it was made, and all that is known to be missing from it.
+
+use std::collections::BTreeSet;
+
+use vpapi::Source;
+use vpapi::sampling::Flaw;
+use vpapi_snapshot::printable;
+
+use super::events::{self, Role};
+use super::stacks::Profile;
+use super::text::count;
+
+pub fn heading(profile: &Profile) -> String {
+    let source = profile.notes.first().map(|notes| notes.source.as_str());
+    let more = match profile.paths.len() {
+        0 | 1 => String::new(),
+        files => format!(" and {} more", files - 1),
+    };
+    let mut lines = vec![format!(
+        "{}{more}: {} samples of {}{}, {} lost",
+        profile
+            .paths
+            .first()
+            .map(|path| path.to_string_lossy())
+            .unwrap_or_default(),
+        count(profile.whole().samples),
+        profile.event(),
+        source
+            .map(|own| format!(" from the {own}"))
+            .unwrap_or_default(),
+        count(profile.lost),
+    )];
+    if profile.notes.iter().any(|notes| !notes.counted.is_empty()) {
+        lines.extend(counted(profile));
+    } else {
+        lines.extend(profile.shown()[1..].iter().map(|&event| {
+            let samples = count(profile.total.of(event).samples);
+            format!("and {samples} of {}", profile.events[event].name)
+        }));
+    }
+    if profile.is_counted {
+        lines.push("a function that runs for less than the time between two samples gets its neighbours' rates".into());
+    }
+    if profile.is_unfinished {
+        lines.push("the recording did not come to its end, so its last samples are missing".into());
+    }
+    let flaws = profile
+        .notes
+        .iter()
+        .flat_map(|notes| notes.flaws.iter().copied());
+    let flaws: BTreeSet<_> = flaws
+        .chain(profile.throttled.then_some(Flaw::Throttled))
+        .collect();
+    lines.extend(
+        flaws
+            .iter()
+            .map(|flaw| format!("samples are missing, because {flaw}")),
+    );
+    let doubtful = sum(profile.notes.iter().map(|notes| notes.doubtful));
+    for (number, what) in [
+        (
+            doubtful,
+            "were too close to a context switch to be sure whose they are",
+        ),
+        (
+            sum(profile.notes.iter().map(|notes| notes.uncounted)),
+            "more have no counts, since their threads could not be followed",
+        ),
+        (
+            profile.cut_chains,
+            "lack their outermost callers: too little of the stack was stored, or a file cannot be unwound",
+        ),
+    ] {
+        lines.extend((number > 0).then(|| format!("{} {what}", count(number))));
+    }
+    if source.is_some_and(|own| own.parse() == Ok(Source::Kernel))
+        && profile.events[profile.chosen].role == Some(Role::Clock)
+    {
+        lines.push("in a VM, a timer also charges stolen time to whatever was running".into());
+    }
+    lines.extend(profile.warnings.iter().cloned());
+    let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+    lines.join("\n  ") + "\n"
+}
+
+fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
+    numbers.fold(0, u64::saturating_add)
+}
+
+/// How vpapi's counted samples were made, and how far the chosen event's counts can be off.
+fn counted(profile: &Profile) -> Vec<String> {
+    let mut lines = vec![format!(
+        "a timer took them, and each has its thread's counts since the one before; {} leaves out steal",
+        events::TASK_CLOCK
+    )];
+    let totals = || {
+        (profile.notes.iter()).filter_map(|notes| notes.counted.get(profile.chosen.checked_sub(1)?))
+    };
+    let (all, margin) = (
+        sum(totals().map(|own| own.count)),
+        sum(totals().map(|own| own.margin)),
+    );
+    if all > 0 {
+        let percent = |part: u64| 100.0 * part as f64 / all as f64;
+        lines.push(format!(
+            "a sample's count is off by at most {:.1}% on average, and {:.1}% of the events are in no sample",
+            percent(margin),
+            percent(all.saturating_sub(profile.whole().events)),
+        ));
+    }
+    lines
+}
+
+/// A warning if two profiles are of different things.
+pub fn mismatch(before: &Profile, after: &Profile) -> &'static str {
+    match events::is_same(before.event(), after.event()) {
+        true => "",
+        false => "  the recordings are of different events\n",
+    }
+}

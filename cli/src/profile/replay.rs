@@ -1,0 +1,428 @@
+//! Takes a recording's records in the order of time, and sums its samples.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use linux_perf_data::linux_perf_event_reader::{
+    CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, ReadFormat, RecordType,
+    SampleFormat, SampleRecord, SamplingPolicy,
+};
+use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, UserRecordType};
+use perf_event_open_sys::bindings as sys;
+use rustc_hash::FxHashMap;
+use vpapi::sampling::{Mapping, Origin};
+use vpapi_counters::perf::word;
+
+use super::file::{self, Opened};
+use super::firefox::Timeline;
+use super::processes::Processes;
+use super::stacks::Profile;
+use super::symbols::Symbols;
+use super::unwind::Unwinder;
+
+/// Entries of a call chain from here up say whose addresses follow.
+const FIRST_MARKER: u64 = (-4095_i64).cast_unsigned();
+/// Where `PERF_RECORD_MMAP2` has the length of a build id, and the most that it can be.
+const BUILD_ID_LENGTH: (usize, u8) = (32, 20);
+
+/// What stands at the root of each stack.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Group {
+    Thread,
+    Process,
+    Rank,
+}
+
+/// Sums one or more recordings of the same events.
+pub struct Replay<'a> {
+    pub profile: Profile,
+    pub symbols: Symbols<'a>,
+    /// Gets each sample.
+    pub timeline: Option<Timeline>,
+    /// Without one, processes of the same name are summed.
+    pub group: Option<Group>,
+    unwinder: Unwinder,
+}
+
+/// What is known within one recording.
+#[derive(Default)]
+struct State {
+    processes: Processes,
+    /// For each of the file's events, the period of samples that do not carry one.
+    periods: Vec<u64>,
+    /// The event and the latest value of each counter whose values samples carry, by its id.
+    counters: FxHashMap<u64, (usize, u64)>,
+    /// For each thread, the root of its stacks, and the function of its latest sample.
+    threads: FxHashMap<u32, (usize, Option<usize>)>,
+    /// From the file's own table, for mappings that have none.
+    build_ids: HashMap<Vec<u8>, Vec<u8>>,
+    rank: String,
+    lost_records: u64,
+    lost_samples: u64,
+    /// Of the latest sample: (event, count), addresses from the innermost, and functions.
+    counts: Vec<(usize, u64)>,
+    addresses: Vec<u64>,
+    stack: Vec<usize>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(symbols: Symbols<'a>) -> Self {
+        Self {
+            profile: Profile::default(),
+            symbols,
+            timeline: None,
+            group: None,
+            unwinder: Unwinder::default(),
+        }
+    }
+
+    /// Adds the recording at `path`, or for `-` the one on standard input.
+    pub fn read(&mut self, path: &Path) -> Result<()> {
+        let mut read = || {
+            let file = match path == Path::new("-") {
+                true => std::io::stdin().as_fd().try_clone_to_owned()?.into(),
+                false => {
+                    ensure!(path.metadata()?.is_file(), "it is not a regular file");
+                    File::open(path)?
+                }
+            };
+            self.symbols.add_appendix(&file);
+            match file::open(file)? {
+                Opened::Whole(reader) => self.replay(path, reader, true),
+                Opened::Piped(reader) => self.replay(path, reader, true),
+                Opened::Cut(reader) => self.replay(path, reader, false),
+            }
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.profile.functions = self.symbols.functions;
+        self.profile.warnings.extend(self.symbols.warnings);
+        self.profile.choose_default();
+        self.profile
+    }
+
+    fn replay(
+        &mut self,
+        path: &Path,
+        reader: PerfFileReader<impl Read>,
+        is_whole: bool,
+    ) -> Result<()> {
+        let (mut file, mut records) = (reader.perf_file, reader.record_iter);
+        let mut state = self.begin(path, &file, is_whole)?;
+        let damaged = "a record is damaged";
+        while let Some(record) = records.next_record(&mut file).context(damaged)? {
+            match record {
+                PerfFileRecord::EventRecord { attr_index, record } => match record.record_type {
+                    RecordType::SAMPLE => self.sample(&mut state, attr_index, record)?,
+                    _ => self.side_record(&mut state, &record).context(damaged)?,
+                },
+                PerfFileRecord::UserRecord(record) => {
+                    if record.record_type == UserRecordType::PERF_AUXTRACE {
+                        self.profile
+                            .warn("the hardware trace is left out: `perf report` decodes it");
+                    }
+                }
+            }
+        }
+        // `perf record` repeats its other losses as lost samples at its end.
+        self.profile.lost =
+            (self.profile.lost).saturating_add(state.lost_records.max(state.lost_samples));
+        Ok(())
+    }
+
+    fn begin(&mut self, path: &Path, file: &PerfFile, is_whole: bool) -> Result<State> {
+        let (events, notes) = (file.event_attributes(), file::notes(file)?);
+        let mut state = State::default();
+        for (index, event) in events.iter().enumerate() {
+            state.periods.push(match event.attr.sampling_policy {
+                SamplingPolicy::Period(period) => period.get(),
+                _ => 1,
+            });
+            (state.counters).extend(event.event_ids.iter().map(|&id| (id, (index, 0))));
+            let format = event.attr.sample_format;
+            if format.contains(SampleFormat::BRANCH_STACK) {
+                self.profile
+                    .warn("branch stacks are left out, with any callers in them");
+            }
+        }
+        let listed = file.build_ids().into_iter().flatten();
+        state.build_ids = listed.map(|(_, own)| (own.path, own.build_id)).collect();
+        state.rank = match notes.as_ref().and_then(|notes| notes.rank) {
+            Some(rank) => format!("rank {rank}"),
+            None => path.display().to_string(),
+        };
+        let names = events.iter().zip(1..).map(|(event, number)| {
+            (event.name.clone()).unwrap_or_else(|| match events.len() {
+                1 => "an unnamed event".into(),
+                _ => format!("unnamed event {number}"),
+            })
+        });
+        self.profile
+            .add_recording(path, names.collect(), notes, is_whole)?;
+        Ok(state)
+    }
+
+    fn side_record(&mut self, state: &mut State, raw: &RawEventRecord<'_>) -> Result<()> {
+        let data = raw.data.as_slice();
+        if raw.record_type == RecordType::MMAP2
+            && u32::from(raw.misc) & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0
+        {
+            // The parser would panic.
+            let (at, most) = BUILD_ID_LENGTH;
+            ensure!(
+                data.get(at).is_some_and(|&length| length <= most),
+                "its build id is too long"
+            );
+        }
+        let origin = |process: i32, thread: i32| Origin {
+            process: process.cast_unsigned(),
+            thread: thread.cast_unsigned(),
+            ..Origin::default()
+        };
+        let mut map = |process: i32,
+                       [start, length, offset]: [u64; 3],
+                       path: RawData<'_>,
+                       id: Option<Vec<u8>>| {
+            let (path, process) = (path.as_slice(), process.cast_unsigned());
+            // The kernel's mapping has the name of a symbol after its own.
+            let listed = || {
+                state
+                    .build_ids
+                    .get(path.strip_suffix(b"_text").unwrap_or(&path))
+                    .cloned()
+            };
+            let mapping = Mapping {
+                start,
+                length,
+                offset,
+                build_id: id.or_else(listed).unwrap_or_default(),
+                path: OsStr::from_bytes(&path).into(),
+            };
+            if let Some((mapping, image)) = self.symbols.add_mapping(process, mapping) {
+                state.processes.map(process, &mapping, image);
+            }
+        };
+        match raw.parse()? {
+            EventRecord::Mmap(own) if own.is_executable => {
+                map(
+                    own.pid,
+                    [own.address, own.length, own.page_offset],
+                    own.path,
+                    None,
+                );
+            }
+            EventRecord::Mmap2(own)
+                if u32::from(raw.misc) & sys::PERF_RECORD_MISC_MMAP_DATA == 0 =>
+            {
+                let id = match own.file_id {
+                    Mmap2FileId::BuildId(id) => Some(id),
+                    Mmap2FileId::InodeAndVersion(_) => None,
+                };
+                map(
+                    own.pid,
+                    [own.address, own.length, own.page_offset],
+                    own.path,
+                    id,
+                );
+            }
+            EventRecord::Comm(own) => {
+                let name = own.name.as_slice();
+                let origin = origin(own.pid, own.tid);
+                (state.processes).name(origin, &String::from_utf8_lossy(&name), own.is_execve);
+                state.threads.remove(&origin.thread);
+            }
+            EventRecord::Fork(own) => {
+                // perf describes processes that were running already with forks that copy nothing.
+                let is_real = u32::from(raw.misc) & sys::PERF_RECORD_MISC_FORK_EXEC == 0;
+                if is_real {
+                    (state.processes).fork(origin(own.pid, own.tid), origin(own.ppid, own.ptid));
+                }
+                state.threads.remove(&own.tid.cast_unsigned());
+            }
+            EventRecord::Lost(own) => {
+                state.lost_records = state.lost_records.saturating_add(own.count)
+            }
+            EventRecord::Throttle(_) => self.profile.throttled = true,
+            _ if raw.record_type == RecordType::LOST_SAMPLES => {
+                state.lost_samples =
+                    (state.lost_samples).saturating_add(word(&data, 0).unwrap_or(0));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, state: &mut State, event: usize, raw: RawEventRecord<'_>) -> Result<()> {
+        let (data, mut info) = (raw.data.as_slice(), raw.parse_info);
+        let damaged = "a sample is damaged";
+        state.counts.clear();
+        let is_counted = info.sample_format.contains(SampleFormat::READ);
+        let data = match is_counted {
+            // The parser misreads these values, so it gets the sample without them.
+            true => state
+                .take_counts(&data, event, info.sample_format, info.read_format)
+                .context(damaged)?,
+            false => RawData::Single(&data),
+        };
+        info.sample_format.remove(SampleFormat::READ);
+        let raw = RawEventRecord::new(raw.record_type, raw.misc, data, info);
+        let EventRecord::Sample(sample) = raw.parse().context(damaged)? else {
+            return Ok(());
+        };
+        if !is_counted {
+            (state.counts).push((event, sample.period.unwrap_or(state.periods[event])));
+        }
+        let origin = Origin {
+            process: sample.pid.unwrap_or(-1).cast_unsigned(),
+            thread: sample.tid.unwrap_or(-1).cast_unsigned(),
+            time: sample.timestamp.unwrap_or(0),
+            cpu: sample.cpu,
+        };
+        self.find_addresses(state, origin.process, &sample);
+        let (root, previous) = state.threads.entry(origin.thread).or_insert_with(|| {
+            let (process, thread) = (
+                state.processes.name_of(origin.process),
+                state.processes.thread_name(origin),
+            );
+            let name = match self.group {
+                None => process.to_owned(),
+                Some(Group::Process) => format!("{process}/{}", origin.process),
+                Some(Group::Thread) => format!("{thread}/{}", origin.thread),
+                Some(Group::Rank) => state.rank.clone(),
+            };
+            (self.symbols.named(&name), None)
+        });
+        state.stack.clear();
+        state.stack.push(*root);
+        for &address in state.addresses.iter().rev() {
+            match (
+                sample.cpu_mode,
+                state.processes.locate(origin.process, address),
+            ) {
+                (CpuMode::GuestKernel | CpuMode::GuestUser, _) => {
+                    state.stack.push(self.symbols.named("[guest]"))
+                }
+                (_, Some((image, offset))) => state.stack.extend(self.symbols.at(image, offset)),
+                _ if address.cast_signed() < 0 => {
+                    self.symbols.push_kernel(address, &mut state.stack)
+                }
+                _ => state.stack.push(self.symbols.named("[unknown]")),
+            }
+        }
+        let own = state.stack.last().copied();
+        // A count since the previous sample is surely the function's only if that one was too.
+        let is_within = !is_counted || std::mem::replace(previous, own) == own;
+        self.profile.is_counted |= is_counted && state.counts.len() > 1;
+        if let Some(timeline) = &mut self.timeline {
+            let names = [
+                state.processes.name_of(origin.process),
+                state.processes.thread_name(origin),
+            ];
+            timeline.add(
+                origin,
+                names,
+                &state.stack,
+                &state.counts,
+                &self.profile,
+                &self.symbols.functions,
+            );
+        }
+        self.profile.count(&state.stack, &state.counts, is_within)
+    }
+
+    /// The sample's address, and one within each call that led there.
+    fn find_addresses(&mut self, state: &mut State, process: u32, sample: &SampleRecord<'_>) {
+        state.addresses.clear();
+        // The first address after a marker is where the code was interrupted, and no return address.
+        let mut is_call = false;
+        for entry in (sample.callchain.iter())
+            .flat_map(|chain| (0..chain.len()).filter_map(|index| chain.get(index)))
+        {
+            if entry < FIRST_MARKER {
+                state.addresses.push(entry.saturating_sub(is_call.into()));
+            }
+            is_call = entry < FIRST_MARKER;
+        }
+        let is_kernel = |address: &u64| address.cast_signed() < 0;
+        if let (Some(registers), Some((stack, filled))) = (&sample.user_regs, &sample.user_stack)
+            && state.addresses.iter().all(is_kernel)
+        {
+            let stack = stack.as_slice();
+            let stack = stack
+                .get(..usize::try_from(*filled).unwrap_or(0))
+                .unwrap_or(&stack);
+            let locate = |address| state.processes.locate(process, address);
+            let is_whole = self.unwinder.walk(
+                registers,
+                stack,
+                locate,
+                &self.symbols,
+                &mut state.addresses,
+            );
+            self.profile.cut_chains += u64::from(!is_whole);
+        }
+        match (state.addresses.first_mut(), sample.ip) {
+            (Some(first), Some(own)) if is_kernel(first) == is_kernel(&own) => *first = own,
+            (_, own) => state.addresses.insert(0, own.unwrap_or(0)),
+        }
+    }
+}
+
+impl State {
+    /// Finds how much each counter in a sample has grown, and gives the rest of the sample.
+    fn take_counts<'d>(
+        &mut self,
+        data: &'d [u8],
+        event: usize,
+        fields: SampleFormat,
+        format: ReadFormat,
+    ) -> Option<RawData<'d>> {
+        use SampleFormat as F;
+        let earlier = F::IDENTIFIER
+            | F::IP
+            | F::TID
+            | F::TIME
+            | F::ADDR
+            | F::ID
+            | F::STREAM_ID
+            | F::CPU
+            | F::PERIOD;
+        let (before, values) =
+            data.split_at_checked(8 * (fields & earlier).bits().count_ones() as usize)?;
+        let words = |bits: u32| (format.bits() & u64::from(bits)).count_ones() as usize;
+        let times =
+            words(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
+        let each = words(sys::PERF_FORMAT_ID | sys::PERF_FORMAT_LOST);
+        // A group is its size, the times, and each value with its id. A lone value precedes the times.
+        let (members, first, to_id) = match format.contains(ReadFormat::GROUP) {
+            true => (usize::try_from(word(values, 0)?).ok()?, 1 + times, 1),
+            false => (1, 0, 1 + times),
+        };
+        for member in 0..members {
+            let at = first + member * (to_id + each);
+            let id = if format.contains(ReadFormat::ID) {
+                word(values, at + to_id)?
+            } else {
+                0
+            };
+            let (event, latest) = self.counters.entry(id).or_insert((event, 0));
+            let value = word(values, at)?;
+            self.counts.push((
+                *event,
+                value.saturating_sub(std::mem::replace(latest, value)),
+            ));
+        }
+        Some(RawData::Split(
+            before,
+            values.get(8 * (first + members * (to_id + each))..)?,
+        ))
+    }
+}
