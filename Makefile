@@ -1,4 +1,4 @@
-.PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent bench-sampling
+.PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent bench-sampling bench-report
 .PHONY: record-release install deb rpm tarball
 
 PREFIX = /usr/local
@@ -31,6 +31,9 @@ bench-agent: setup
 
 bench-sampling: setup
 	cargo run --release -p vpapi-tests --bin bench_sampling
+
+bench-report: setup
+	cargo run -p vpapi-tests --bin bench_report
 
 # What later commits must stay compatible with, from the one in tests/released/commit.
 record-release: setup

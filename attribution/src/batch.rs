@@ -1,7 +1,7 @@
 //! The one form that both of the wire's requests for counts take here, and its answer.
 
 use serde::{Deserialize, Serialize};
-use vpapi_protocol::{LapsResolved, Mark, Resolve, ResolveLaps, Resolved, Span, Tally};
+use vpapi_protocol::{Lap, LapsResolved, Mark, Resolve, ResolveLaps, Resolved, Span, Tally};
 
 /// Asks what was counted in each of some regions. A read is a batch of one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ impl From<&ResolveLaps> for Batch {
     fn from(request: &ResolveLaps) -> Self {
         let mut region = Region::default();
         let regions = request.laps.iter().map(|lap| {
-            region.marks += 1;
+            region.marks += usize::from(lap.mark != Lap::NO_MARK);
             region.spans = request
                 .spans
                 .len()
@@ -75,7 +75,8 @@ impl From<&ResolveLaps> for Batch {
             }
         });
         let (regions, spans) = (regions.collect(), request.spans.to_vec());
-        let marks = request.laps.iter().map(|lap| lap.mark).collect();
+        let marks = request.laps.iter().map(|lap| lap.mark);
+        let marks = marks.filter(|&mark| mark != Lap::NO_MARK).collect();
         Self {
             received: request.received,
             sent: request.sent,

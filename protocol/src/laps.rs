@@ -15,6 +15,18 @@ pub struct Lap {
     pub spans: u16,
 }
 
+impl Lap {
+    /// For a lap that ends in no mark. An agent that does not know this value takes it for a mark
+    /// that it cannot find, which only costs it time.
+    pub const NO_MARK: Mark = Mark {
+        tag: u8::MAX,
+        nudged: false,
+        cpu: None,
+        before: u64::MAX,
+        after: u64::MAX,
+    };
+}
+
 /// Asks what was counted in each of some laps.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResolveLaps {

@@ -16,6 +16,8 @@ const PIPE_HEADER: u64 = 16;
 /// The offset and the size of something.
 const SECTION_ENTRY: u64 = 16;
 const RECORD_HEADER_ATTR: u32 = 64;
+/// Which word of `perf_event_attr` it is.
+const READ_FORMAT: usize = 4;
 const NOTES: Feature = Feature(200);
 const BUFFER: usize = 1 << 17;
 
@@ -54,8 +56,9 @@ pub enum Opened {
     Cut(PerfFileReader<Box<dyn Read>>),
 }
 
-/// The format for pipes can come from one. The other needs a regular file.
-pub fn open(mut file: File) -> Result<Opened> {
+/// The format for pipes can come from one. The other needs a regular file. It also gives the
+/// events' `read_format`, of which linux-perf-data drops `PERF_FORMAT_LOST`.
+pub fn open(mut file: File) -> Result<(Opened, u64)> {
     let mut header = Vec::new();
     (&mut file).take(HEADER as u64).read_to_end(&mut header)?;
     ensure!(
@@ -72,7 +75,9 @@ pub fn open(mut file: File) -> Result<Opened> {
         PerfFileReader::parse_pipe(Box::new(all) as Box<dyn Read>).context(damaged)
     };
     if word(&header, 1) == Some(PIPE_HEADER) {
-        return Ok(Opened::Piped(stream(header, file.take(u64::MAX))?));
+        // The first record is the first event's.
+        let format = word(&header, 3 + READ_FORMAT).unwrap_or(0);
+        return Ok((Opened::Piped(stream(header, file.take(u64::MAX))?), format));
     }
     ensure!(
         header.len() == HEADER,
@@ -83,11 +88,16 @@ pub fn open(mut file: File) -> Result<Opened> {
         "only the format of `perf record -o -` can come from a pipe"
     );
     let field = |index| word(&header, index).unwrap_or(0);
+    let first = part(&file, field(3), 8 * (READ_FORMAT as u64 + 1));
+    let format = first
+        .and_then(|event| word(&event, READ_FORMAT))
+        .context(damaged)?;
     if is_whole(&file, &header) == Some(true) {
         file.rewind()?;
         let file = BufReader::with_capacity(BUFFER, file);
-        return Ok(Opened::Whole(
-            PerfFileReader::parse_file(file).context(damaged)?,
+        return Ok((
+            Opened::Whole(PerfFileReader::parse_file(file).context(damaged)?),
+            format,
         ));
     }
     // Only the format for pipes may end anywhere, so the events are restated in it.
@@ -96,7 +106,7 @@ pub fn open(mut file: File) -> Result<Opened> {
     file.seek(SeekFrom::Start(field(5)))?;
     // perf fills in the size only when it ends.
     let size = if field(6) == 0 { u64::MAX } else { field(6) };
-    Ok(Opened::Cut(stream(start, file.take(size))?))
+    Ok((Opened::Cut(stream(start, file.take(size))?), format))
 }
 
 /// `size` bytes at `offset`, if the file has them.

@@ -39,7 +39,7 @@ pub fn heading(profile: &Profile) -> String {
         }));
     }
     if profile.is_counted {
-        lines.push("a function that runs for less than the time between two samples gets its neighbours' rates".into());
+        lines.push("code that runs for less than the time between two samples gets counts of the code before it".into());
     }
     if profile.is_unfinished {
         lines.push("the recording did not come to its end, so its last samples are missing".into());

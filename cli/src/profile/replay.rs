@@ -10,8 +10,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::linux_perf_event_reader::{
-    CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, ReadFormat, RecordType,
-    SampleFormat, SampleRecord, SamplingPolicy,
+    CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, RecordType, SampleFormat,
+    SampleRecord, SamplingPolicy,
 };
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, UserRecordType};
 use perf_event_open_sys::bindings as sys;
@@ -62,6 +62,7 @@ struct State {
     threads: FxHashMap<u32, (usize, Option<usize>)>,
     /// From the file's own table, for mappings that have none.
     build_ids: HashMap<Vec<u8>, Vec<u8>>,
+    read_format: u64,
     rank: String,
     lost_records: u64,
     lost_samples: u64,
@@ -93,10 +94,11 @@ impl<'a> Replay<'a> {
                 }
             };
             self.symbols.add_appendix(&file);
-            match file::open(file)? {
-                Opened::Whole(reader) => self.replay(path, reader, true),
-                Opened::Piped(reader) => self.replay(path, reader, true),
-                Opened::Cut(reader) => self.replay(path, reader, false),
+            let (opened, format) = file::open(file)?;
+            match opened {
+                Opened::Whole(reader) => self.replay(path, reader, format, true),
+                Opened::Piped(reader) => self.replay(path, reader, format, true),
+                Opened::Cut(reader) => self.replay(path, reader, format, false),
             }
         };
         read().with_context(|| format!("cannot read {}", path.display()))
@@ -113,10 +115,12 @@ impl<'a> Replay<'a> {
         &mut self,
         path: &Path,
         reader: PerfFileReader<impl Read>,
+        read_format: u64,
         is_whole: bool,
     ) -> Result<()> {
         let (mut file, mut records) = (reader.perf_file, reader.record_iter);
         let mut state = self.begin(path, &file, is_whole)?;
+        state.read_format = read_format;
         let damaged = "a record is damaged";
         while let Some(record) = records.next_record(&mut file).context(damaged)? {
             match record {
@@ -268,7 +272,7 @@ impl<'a> Replay<'a> {
         let data = match is_counted {
             // The parser misreads these values, so it gets the sample without them.
             true => state
-                .take_counts(&data, event, info.sample_format, info.read_format)
+                .take_counts(&data, event, info.sample_format)
                 .context(damaged)?,
             false => RawData::Single(&data),
         };
@@ -383,9 +387,9 @@ impl State {
         data: &'d [u8],
         event: usize,
         fields: SampleFormat,
-        format: ReadFormat,
     ) -> Option<RawData<'d>> {
         use SampleFormat as F;
+        let format = self.read_format;
         let earlier = F::IDENTIFIER
             | F::IP
             | F::TID
@@ -397,18 +401,18 @@ impl State {
             | F::PERIOD;
         let (before, values) =
             data.split_at_checked(8 * (fields & earlier).bits().count_ones() as usize)?;
-        let words = |bits: u32| (format.bits() & u64::from(bits)).count_ones() as usize;
+        let words = |bits: u32| (format & u64::from(bits)).count_ones() as usize;
         let times =
             words(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
         let each = words(sys::PERF_FORMAT_ID | sys::PERF_FORMAT_LOST);
         // A group is its size, the times, and each value with its id. A lone value precedes the times.
-        let (members, first, to_id) = match format.contains(ReadFormat::GROUP) {
+        let (members, first, to_id) = match words(sys::PERF_FORMAT_GROUP) > 0 {
             true => (usize::try_from(word(values, 0)?).ok()?, 1 + times, 1),
             false => (1, 0, 1 + times),
         };
         for member in 0..members {
             let at = first + member * (to_id + each);
-            let id = if format.contains(ReadFormat::ID) {
+            let id = if words(sys::PERF_FORMAT_ID) > 0 {
                 word(values, at + to_id)?
             } else {
                 0

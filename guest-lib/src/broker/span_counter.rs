@@ -1,8 +1,8 @@
 //! Asks the agent what was counted in spans that the caller has found by itself.
 
 use vpapi_counters::perf;
-use vpapi_protocol::limits::{MARK_TAGS, MAX_LAP_TALLIES, MAX_LAPS, MAX_SPANS};
-use vpapi_protocol::{Lap, Mark, ResolveLaps, Span, Tally};
+use vpapi_protocol::limits::{MAX_LAP_TALLIES, MAX_LAPS, MAX_SPANS};
+use vpapi_protocol::{Lap, ResolveLaps, Span, Tally};
 
 use super::connection::located;
 use super::meter::{Formulas, plan};
@@ -49,21 +49,13 @@ impl SpanCounter {
         })
     }
 
-    /// The counts of each lap, none of which may be empty. No later call names a time before
-    /// `floor`.
-    pub fn count(&mut self, mut laps: &[&[Span]], floor: u64) -> Result<Vec<SpanCounts>> {
+    /// The counts of each lap, none of which may be empty.
+    pub fn count(&mut self, mut laps: &[&[Span]]) -> Result<Vec<SpanCounts>> {
         // With the previous call's mark, this one brackets the spans.
         self.session.brief_mark();
         (laps.iter().copied().flatten()).try_for_each(|span| self.session.introduce(span.cpu))?;
         self.session.resolve(false, false)?;
-        // On the wire each lap ends in a mark. This one causes no exit, and tells only the floor.
-        let mark = Mark {
-            tag: MARK_TAGS - 1,
-            nudged: true,
-            cpu: None,
-            before: floor,
-            after: floor,
-        };
+        let mark = Lap::NO_MARK;
         let most = MAX_LAPS.min(MAX_LAP_TALLIES / self.counters.max(1));
         let mut counts = Vec::with_capacity(laps.len());
         loop {

@@ -59,10 +59,10 @@ impl Counted {
 
     /// Hands over the samples up to `until`. Every record before that must have been noted.
     pub fn collect(&mut self, until: u64, output: &mut Output) {
-        let (intervals, floor) = self.intervals.take(until);
+        let intervals = self.intervals.take(until);
         let laps = intervals.iter().map(|interval| &interval.spans[..]);
         let laps: Vec<_> = laps.filter(|spans| !spans.is_empty()).collect();
-        let answers = (self.counter.as_mut()).and_then(|counter| counter.count(&laps, floor).ok());
+        let answers = (self.counter.as_mut()).and_then(|counter| counter.count(&laps).ok());
         if answers.is_none() {
             output.summary.flaws.insert(Flaw::BrokerLost);
             self.counter = None;

@@ -77,9 +77,9 @@ impl<T> Intervals<T> {
         self.steps.push((origin, step));
     }
 
-    /// The intervals up to `until` in the order of their samples, and the time before which no
-    /// later one begins. Every step before `until` must have been noted.
-    pub fn take(&mut self, until: u64) -> (Vec<Interval<T>>, u64) {
+    /// The intervals up to `until`, in the order of their samples.
+    /// Every step before `until` must have been noted.
+    pub fn take(&mut self, until: u64) -> Vec<Interval<T>> {
         self.steps.sort_by_key(|(origin, _)| origin.time);
         let due = (self.steps).partition_point(|(origin, _)| origin.time <= until);
         let mut intervals = Vec::with_capacity(due);
@@ -110,7 +110,7 @@ impl<T> Intervals<T> {
                 intervals.push(thread.interval(origin.thread, None));
             }
         }
-        let (previous, mut floor) = (std::mem::replace(&mut self.taken, until), until);
+        let previous = std::mem::replace(&mut self.taken, until);
         self.threads.retain(|&id, thread| {
             // The host forgets its past, so a span cannot wait long for its sample.
             if thread.running.is_some_and(|(_, since)| since < previous) {
@@ -119,11 +119,9 @@ impl<T> Intervals<T> {
             if !thread.spans.is_empty() || thread.incomplete {
                 intervals.push(thread.interval(id, None));
             }
-            (thread.running)
-                .inspect(|&(_, since)| floor = floor.min(since))
-                .is_some()
+            thread.running.is_some()
         });
-        (intervals, floor)
+        intervals
     }
 }
 
@@ -137,7 +135,7 @@ mod tests {
         all: &mut Intervals<char>,
         steps: Vec<(u32, u32, u64, Step<char>)>,
         until: u64,
-    ) -> (Vec<Summary>, u64) {
+    ) -> Vec<Summary> {
         for (thread, cpu, time, step) in steps {
             let origin = Origin {
                 process: 1,
@@ -147,12 +145,12 @@ mod tests {
             };
             all.note(origin, step);
         }
-        let (intervals, floor) = all.take(until);
+        let intervals = all.take(until);
         let summary = |own: Interval<char>| {
             let cpus = own.spans.iter().map(|span| span.cpu).collect();
             (own.thread, cpus, own.ns, own.incomplete, own.sample)
         };
-        (intervals.into_iter().map(summary).collect(), floor)
+        intervals.into_iter().map(summary).collect()
     }
 
     #[test]
@@ -171,11 +169,11 @@ mod tests {
             (7, vec![0, 1], 60, false, Some('a')),
             (8, vec![0], 15, false, None),
         ];
-        assert_eq!(take(&mut all, steps, 100), (first, 90));
+        assert_eq!(take(&mut all, steps, 100), first);
         // Thread 7 gets no sample for a whole round, so its span is cut.
         assert_eq!(
             take(&mut all, vec![], 200),
-            (vec![(7, vec![1], 110, false, None)], 120)
+            [(7, vec![1], 110, false, None)]
         );
     }
 
@@ -187,7 +185,7 @@ mod tests {
             (0, 0, 25, Step::Lost),
             (7, 0, 30, Step::Sampled('c')),
         ];
-        let (intervals, _) = take(&mut Intervals::new(), steps, 100);
+        let intervals = take(&mut Intervals::new(), steps, 100);
         let samples = intervals.iter().filter_map(|own| Some((own.4?, own.3)));
         assert!(samples.eq([('a', true), ('b', false), ('c', true)]));
     }

@@ -20,6 +20,8 @@ fn main() -> Result<()> {
         "record -F 1000",
         "PAPI_sample_init",
         "PAPI_overflow",
+        "record -g",
+        "record --call-graph dwarf",
     ];
     let mut rows = table(&header, 1);
     for place in Place::COUNTING {
@@ -29,6 +31,8 @@ fn main() -> Result<()> {
             format!("vpapi record -F 1000 -- {WORK}"),
             format!("{WORK} sample PAPI_TOT_CYC 1000000"),
             format!("{WORK} overflow PAPI_TOT_CYC 1000000"),
+            format!("vpapi record -F 1000 -g -- {WORK}"),
+            format!("vpapi record -F 1000 --call-graph dwarf -- {WORK}"),
         ] {
             row.push(format!(
                 "{:+.2}%",

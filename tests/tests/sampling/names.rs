@@ -30,7 +30,7 @@ fn a_stripped_program_has_its_names_from_wherever_they_were_put() -> Result<()> 
         let folder = folder_with(&Program::new("nested").flag(flag))?;
         let folder = folder.path();
         shell(folder, &format!("objcopy --only-keep-debug nested job.sym; {script}; rm nested"))?;
-        perf(folder, "record -N -e cpu-clock:u ./job 50000000")?;
+        perf(folder, "record -o perf.data -N -e cpu-clock:u ./job 50000000")?;
         assert!(cell(&report(folder, "")?, "innermost", "share")? > 90.0, "{script}");
         if script.contains("debuglink") {
             // Another program's symbols are never used.
@@ -52,7 +52,10 @@ fn perfs_cache_and_a_jit_compilers_map_give_names() -> Result<()> {
     fs::remove_file(map.trim())?;
     assert!(cell(&report(folder, "jit")?, "compiled code", "share")? > 90.0);
 
-    perf(folder, "record -e cpu-clock:u ./nested 50000000")?;
+    perf(
+        folder,
+        "record -o perf.data -e cpu-clock:u ./nested 50000000",
+    )?;
     fs::remove_file(folder.join("nested"))?;
     assert!(cell(&report(folder, "")?, "innermost", "share")? > 90.0);
     fs::remove_dir_all(folder.join(".debug"))?;

@@ -32,6 +32,7 @@ fn perfs_tables(folder: &Path) -> Result<BTreeMap<String, Vec<(String, f64)>>> {
             part.lines().filter_map(row).collect(),
         ))
     };
+    let report = report.replace("of events", "of event");
     Ok(report
         .split("of event '")
         .skip(1)
@@ -69,7 +70,7 @@ fn each_kind_of_recording_has_perfs_functions_and_samples() -> Result<()> {
         ("-e {cpu-clock,task-clock}:uS --no-inherit", 2),
     ] {
         println!("{options}");
-        perf(folder, &format!("record {options} -- {WORK}"))?;
+        perf(folder, &format!("record -o perf.data {options} -- {WORK}"))?;
         compare(folder, events)?;
         if options.ends_with("dwarf") {
             let folded = stdout(&mut vpapi(folder, "report --folded")?)?;
@@ -101,7 +102,8 @@ fn each_kind_of_recording_has_perfs_functions_and_samples() -> Result<()> {
 fn a_recording_of_the_whole_system_has_the_kernels_names() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
-    let line = "record -a -e cpu-clock -- dd if=/dev/urandom of=/dev/null bs=1M count=100";
+    let line =
+        "record -o perf.data -a -e cpu-clock -- dd if=/dev/urandom of=/dev/null bs=1M count=100";
     if let Err(error) = perf(folder, line) {
         vpapi_tests::skip(&format!("perf cannot sample the whole system: {error}"));
         return Ok(());
