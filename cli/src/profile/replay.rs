@@ -94,6 +94,7 @@ impl<'a> Replay<'a> {
                 }
             };
             self.symbols.add_appendix(&file);
+            self.unwinder = Unwinder::default();
             let (opened, format) = file::open(file)?;
             match opened {
                 Opened::Whole(reader) => self.replay(path, reader, format, true),

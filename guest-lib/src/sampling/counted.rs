@@ -24,6 +24,8 @@ pub(super) struct Counted {
     pending: HashMap<u32, Pending>,
     /// The sums over all samples, which a record holds: their nanoseconds, then each event.
     totals: Vec<u64>,
+    /// The time of the latest sample.
+    latest: u64,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ impl Counted {
             counter: None,
             pending: HashMap::new(),
             totals: vec![0; 1 + settings.counted.len()],
+            latest: 0,
         })
     }
 
@@ -106,7 +109,13 @@ impl Counted {
         for (total, &count) in self.totals.iter_mut().zip(added) {
             *total = total.wrapping_add(count);
         }
-        output.sample(&sample, &synthetic::with_group(&bytes, &self.totals));
+        // Readers sort by time and subtract. A sample that was still being written in the round
+        // before must not come ahead of the smaller sums.
+        self.latest = self.latest.max(sample.origin.time);
+        output.sample(
+            &sample,
+            &synthetic::with_group(&bytes, self.latest, &self.totals),
+        );
     }
 }
 

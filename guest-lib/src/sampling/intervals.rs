@@ -89,7 +89,8 @@ impl<T> Intervals<T> {
             match step {
                 Step::Entered => {
                     // An `exec` is noted as an entry, also of a thread that is running.
-                    thread.running = thread.running.filter(|own| Some(own.0) == origin.cpu);
+                    let elsewhere = thread.running.take_if(|own| Some(own.0) != origin.cpu);
+                    thread.incomplete |= elsewhere.is_some();
                     thread.running = thread.running.or(here);
                 }
                 Step::Left => drop(thread.end_span(time, Edge::Time)),

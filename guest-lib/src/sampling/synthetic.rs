@@ -65,13 +65,16 @@ fn set_size(record: &mut [u8]) {
     record[6..HEADER].copy_from_slice(&size.to_ne_bytes());
 }
 
-/// A sample that has [`FIELDS`], with the values of its group as perf's `:S` reads them. The ids
-/// of the members count from 1.
-pub(super) fn with_group(sample: &[u8], values: &[u64]) -> Vec<u8> {
+/// A sample that has [`FIELDS`], at `time` and with the values of its group as perf's `:S` reads
+/// them. The ids of the members count from 1.
+pub(super) fn with_group(sample: &[u8], time: u64, values: &[u64]) -> Vec<u8> {
     let fields = HEADER + 8 * FIELDS.bits().count_ones() as usize;
     let (fields, rest) = sample.split_at(fields.min(sample.len()));
     let mut bytes = Vec::with_capacity(sample.len() + 8 + 16 * values.len());
     bytes.extend(fields);
+    if let Some(own) = bytes.get_mut(HEADER + 16..HEADER + 24) {
+        own.copy_from_slice(&time.to_ne_bytes());
+    }
     bytes.extend((values.len() as u64).to_ne_bytes());
     for (value, id) in values.iter().zip(1_u64..) {
         bytes.extend(value.to_ne_bytes());

@@ -57,7 +57,8 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
     };
     let elapsed = |line: &str| anyhow::Ok(run(Place::Broker, line)?.trim().parse::<f64>()?);
     let alone = elapsed("phases 8")?;
-    for (options, most) in [("-F 1000 -g", 0.055), ("-F 1000 --call-graph dwarf", 0.07)] {
+    // The stack's copy varies from 1 to 8 KiB, since the kernel places the stack at random.
+    for (options, most) in [("-F 1000 -g", 0.06), ("-F 1000 --call-graph dwarf", 0.09)] {
         let slowdown = elapsed(&format!("vpapi record {options} -- phases 8"))? / alone - 1.0;
         println!("{options}: {:.2}% slower", 100.0 * slowdown);
         assert!(slowdown < most);
