@@ -76,8 +76,8 @@ impl Processes {
     }
 
     pub fn thread_name(&self, origin: Origin) -> &str {
-        (self.thread_names.get(&origin.thread))
-            .map_or_else(|| self.name_of(origin.process), |name| name)
+        let name = self.thread_names.get(&origin.thread).map(Rc::as_ref);
+        name.unwrap_or_else(|| self.name_of(origin.process))
     }
 
     /// The image at an address, and the place in its file.
