@@ -58,6 +58,7 @@ impl UserEventFile {
         mhz: &dyn Fn() -> Option<u32>,
     ) -> Self {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let (mut file, mut applies, mut follows_cpu) = (Self::default(), true, false);
         for (number, line) in (1..).zip(text.lines().map(str::trim)) {
             let fields = fields(line);

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use vpapi_tests::{Program, Target, native, stage, stdout, table};
 
+const PERF_REPORT: &str = "perf report -i perf.data --stdio --no-inline --sort sym";
 const ENDLESS: &str = "1000000000000 threads";
 
 fn main() -> Result<()> {
@@ -34,7 +35,7 @@ fn main() -> Result<()> {
             kib.parse::<u64>()? * 1024 / 1_000_000
         ))
     };
-    let mut rows = table(&["", "vpapi report", "perf report"], 1);
+    let mut rows = table(&["", "vpapi report", "perf report", "without callers"], 1);
     for chains in ["dwarf", "fp"] {
         let record = format!(
             "perf record -o perf.data --max-size 1G -e cpu-clock:u -c 20000 --call-graph {chains} -- {} {ENDLESS}",
@@ -45,10 +46,8 @@ fn main() -> Result<()> {
         rows.add_row([
             format!("--call-graph {chains}"),
             measure(format!("{} report", vpapi.display()))?,
-            measure(
-                "perf report -i perf.data --stdio --no-children --no-inline -g none --sort sym"
-                    .into(),
-            )?,
+            measure(PERF_REPORT.into())?,
+            measure(format!("{PERF_REPORT} --no-children -g none"))?,
         ]);
     }
     println!("{rows}");
