@@ -1,36 +1,42 @@
-/* Three functions for the amd64 lab, which run for 20 ms at a time and have different IPCs.
- *
- * usage: phases ROUNDS
- *
- * Each loop has 8 instructions. In the lab most take 1 ns, a multiplication 2 and a division 10. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
+/* Counts one thread while it switches too often for records of that, and then in three seconds of
+ * naps. At the end it switches often again, and its process must end though the set still runs. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <unistd.h>
 
-#define PHASE(name, caller, ns, body)                                                             \
-    __attribute__((noipa)) void name(void) {                                                      \
-        long turns = 20000000 / (ns);                                                             \
-        __asm__ volatile("1:" body "dec %0; jnz 1b" : "+c"(turns) : "S"(3L) : "rax", "rdx", "cc"); \
-    }                                                                                             \
-    __attribute__((noipa)) void caller(void) {                                                    \
-        volatile char frame[200];                                                                 \
-        frame[0] = 0;                                                                             \
-        name();                                                                                   \
-        frame[1] = frame[0];                                                                      \
-    }
+#include "known.h"
 
-PHASE(adds, first, 8, ".rept 6; add %1, %%rax; .endr;")
-PHASE(multiplies, second, 14, ".rept 6; imul %1, %%rax; .endr;")
-PHASE(divides, third, 26, ".rept 2; xor %%edx, %%edx; mov %0, %%rax; div %1; .endr;")
+enum { ROUNDS = 3000, ROUND = 5000, NAPS = 100, BETWEEN_NAPS = 1000000 };
 
-static long long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_RAW, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
+static pthread_barrier_t barrier;
+
+static void *take_turns(void *unused) {
+    for (int i = 0; i < ROUNDS; i++) run_instructions(ROUND), pthread_barrier_wait(&barrier);
+    return unused;
 }
 
-int main(int argc, char **argv) {
-    long long start = now();
-    for (int rounds = argc > 1 ? atoi(argv[1]) : 1; rounds > 0; rounds--) first(), second(), third();
-    printf("%lld\n", now() - start);
+static void switch_often(void) {
+    pthread_t other;
+    pthread_create(&other, NULL, take_turns, NULL);
+    take_turns(NULL);
+    pthread_join(other, NULL);
+}
+
+int main(void) {
+    int set = PAPI_NULL;
+    long long value;
+    pthread_barrier_init(&barrier, NULL, 2);
+    MUST(PAPI_library_init(PAPI_VER_CURRENT));
+    MUST(PAPI_create_eventset(&set));
+    MUST(PAPI_add_event(set, PAPI_TOT_INS));
+    MUST(PAPI_start(set));
+    switch_often();
+    for (int second = 0; second < 3; second++) {
+        MUST(PAPI_reset(set));
+        for (int i = 0; i < NAPS; i++) run_instructions(BETWEEN_NAPS), usleep(9000);
+        MUST(PAPI_read(set, &value));
+        print_event("naps", (long long)NAPS * BETWEEN_NAPS, set, 0);
+    }
+    switch_often();
+    pthread_exit(NULL);
 }

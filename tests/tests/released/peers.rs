@@ -96,5 +96,14 @@ fn todays_library_works_with_the_released_agent() -> Result<()> {
     lab.agent.kill()?;
     release.install(&lab.host)?;
     lab.agent = lab.host.start_agent(AGENT_CONFIG)?;
+
+    // That agent does not know of laps that end in no mark.
+    lab.plain
+        .check(command("vpapi record -g -- sampled 300000000").brokered())?;
+    let report = lab.plain.check(command("vpapi report -n 1"))?;
+    assert!(
+        report.contains(" 1.000 ") && report.contains(" sixty\n") && !report.contains("missing"),
+        "{report}"
+    );
     check(&lab)
 }

@@ -7,7 +7,7 @@ use vpapi_tests::{Place, Places, Program, command, host_spec};
 
 use crate::support::{assert_thirds, cell, neighbour, perf, share_under, shares};
 
-/// The functions of `phases`, their callers, and the nanoseconds of 8 instructions.
+/// The functions of `rates`, their callers, and the nanoseconds of 8 instructions.
 const PHASES: [(&str, &str, f64); 3] = [
     ("adds", "first", 8.0),
     ("multiplies", "second", 14.0),
@@ -48,7 +48,7 @@ fn steal(timeline: &[u8]) -> Result<f64> {
 
 #[test]
 fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<()> {
-    let mut lab = Places::boot_with(host_spec(Arch::Amd64, &["phases"])?)?;
+    let mut lab = Places::boot_with(host_spec(Arch::Amd64, &["rates"])?)?;
     lab.agent.kill()?;
     lab.agent = lab.host.start_agent(NO_SAMPLING)?;
     let run = |place, line: &str| {
@@ -56,10 +56,10 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
         machine.check(cmd.unprivileged().dir("/tmp"))
     };
     let elapsed = |line: &str| anyhow::Ok(run(Place::Broker, line)?.trim().parse::<f64>()?);
-    let alone = elapsed("phases 8")?;
+    let alone = elapsed("rates 8")?;
     // The stack's copy varies from 1 to 8 KiB, since the kernel places the stack at random.
     for (options, most) in [("-F 1000 -g", 0.06), ("-F 1000 --call-graph dwarf", 0.09)] {
-        let slowdown = elapsed(&format!("vpapi record {options} -- phases 8"))? / alone - 1.0;
+        let slowdown = elapsed(&format!("vpapi record {options} -- rates 8"))? / alone - 1.0;
         println!("{options}: {:.2}% slower", 100.0 * slowdown);
         assert!(slowdown < most);
     }
@@ -70,13 +70,13 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
     for place in [Place::Bare, Place::Vpmu] {
         run(
             place,
-            "vpapi record -e PAPI_TOT_CYC,PAPI_TOT_INS -c 500000 -- phases 12",
+            "vpapi record -e PAPI_TOT_CYC,PAPI_TOT_INS -c 500000 -- rates 12",
         )?;
         assert_phases(&run(place, "vpapi report")?)?;
     }
 
     let _on_the_host = lab.host.steal()?;
-    let slowed = elapsed("vpapi record --call-graph dwarf -- phases 12")? / 12.0 / (alone / 8.0);
+    let slowed = elapsed("vpapi record --call-graph dwarf -- rates 12")? / 12.0 / (alone / 8.0);
     let report = run(Place::Broker, "vpapi report --firefox timeline")?;
     assert_phases(&report)?;
     assert!(report.contains("a timer took them") && !report.contains("lack"));
@@ -89,8 +89,8 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
     let folder = folder.path();
     std::fs::create_dir(folder.join("job"))?;
     std::fs::copy(
-        Program::new("phases").build(Arch::Amd64)?,
-        folder.join("job/phases"),
+        Program::new("rates").build(Arch::Amd64)?,
+        folder.join("job/rates"),
     )?;
     std::fs::write(folder.join("perf.data"), lab.plain.read("/tmp/perf.data")?)?;
     let theirs = perf(
