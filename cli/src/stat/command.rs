@@ -13,7 +13,7 @@ use super::intervals::Intervals;
 use super::plan::{Count, Plan};
 use super::regions::Collector;
 use super::scheduling::Sampler;
-use super::switch_budget::{self, SwitchBudget};
+use super::switch_budget::{self, SwitchBudget, Verdict};
 use super::{mpi, vpmu_cost, whole_guest};
 use crate::child::{CannotRun, Signals, Suspended};
 use crate::exec_watcher::ExecWatcher;
@@ -93,7 +93,10 @@ impl<'a> Measurer<'a> {
             }
             (intervals.iter_mut()).for_each(|own| own.print_if_due(|| sets.read()));
             sampler.sample_if_due(|| sets.read_perf());
-            if budget.take_if(SwitchBudget::is_exceeded).is_some() {
+            let own_ns = || sets.read_one(PERF_CLOCK).map(i64::cast_unsigned);
+            let verdict = budget.as_mut().and_then(|budget| budget.check(own_ns));
+            budget.take_if(|_| verdict.is_some());
+            if let Some(Verdict::CommandSwitches) = verdict {
                 self.stop_following(began.as_ref(), &mut sets, &mut run);
                 (watcher.take_if(|_| !sets.follows_command())).map(ExecWatcher::finish);
             }

@@ -16,12 +16,22 @@ const LIMITS: [(u64, u64); 2] = [(16, 40_000), (200, 1_000_000)];
 const INTERVALS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(100)];
 /// Other tasks may have run for this long, most of it `stat` itself, and this part of the command's time.
 const OTHERS: (u64, u64) = (10_000_000, 100);
+/// A neighbour that has just begun to switch is within that allowance. So once the command has run
+/// for this long, it must also have the CPUs to itself for as long again.
+const TRIAL: Duration = Duration::from_millis(10);
 
 pub struct SwitchBudget {
     began: Instant,
     /// For each limit: when the timeslices began that it has not judged yet, and the totals then.
     windows: [(Instant, Usage); 2],
+    /// The command's time and that of all tasks, when its trial began.
+    trial: Option<(u64, u64)>,
     pub next_check: Instant,
+}
+
+pub enum Verdict {
+    CommandSwitches,
+    OthersMaySwitch,
 }
 
 /// Whether a command that has run for `own_ns` is nearly all that has, since the CPUs were `busy_ns`.
@@ -51,16 +61,35 @@ impl SwitchBudget {
         Some(Self {
             began,
             windows: [(began, totals()?); 2],
+            trial: None,
             next_check: began + INTERVALS[0],
         })
     }
 
-    /// Whether this machine's recent timeslices were too short.
-    pub fn is_exceeded(&mut self) -> bool {
+    /// Who makes this machine's timeslices too short, once they are. `own_ns` reads the command's time.
+    pub fn check(&mut self, own_ns: impl FnOnce() -> Option<u64>) -> Option<Verdict> {
         let now = Instant::now();
-        if now < self.next_check {
-            return false;
+        if now < self.next_check || (self.trial.is_none() && !self.is_exceeded(now)) {
+            return None;
         }
+        if now - self.began < TRIAL {
+            return Some(Verdict::CommandSwitches);
+        }
+        let Some((own_ns, busy_ns)) = own_ns().zip(whole_guest::busy_ns()) else {
+            return Some(Verdict::OthersMaySwitch);
+        };
+        self.next_check = now + TRIAL;
+        let before = self.trial.replace((own_ns, busy_ns))?;
+        Some(
+            match 4 * own_ns.saturating_sub(before.0) >= 3 * busy_ns.saturating_sub(before.1) {
+                true => Verdict::CommandSwitches,
+                false => Verdict::OthersMaySwitch,
+            },
+        )
+    }
+
+    /// Whether this machine's recent timeslices were too short.
+    fn is_exceeded(&mut self, now: Instant) -> bool {
         self.next_check = now + ((now - self.began) / 2).clamp(INTERVALS[0], INTERVALS[1]);
         let Some(after) = totals() else {
             return false;

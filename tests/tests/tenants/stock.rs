@@ -56,7 +56,8 @@ fn where_perf_is_forbidden_a_quiet_guests_count_is_the_commands() -> Result<()> 
 
 #[test]
 fn a_command_that_switches_often_is_counted_as_the_whole_guest_and_hardly_slowed() -> Result<()> {
-    for (arch, most) in [(Arch::Arm64, 5.5), (Arch::Amd64, 7.5)] {
+    // The cost varies with the check at which `stat` first sees the switching.
+    for (arch, most) in [(Arch::Arm64, 6.5), (Arch::Amd64, 9.0)] {
         let (lab, script) = (boot(arch)?, format!("{BARRIERS} 4000"));
         let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
         for guest in [&lab.plain, &lab.vpmu] {
@@ -81,12 +82,16 @@ fn a_command_that_switches_often_is_counted_as_the_whole_guest_and_hardly_slowed
 #[test]
 fn a_command_is_followed_to_its_end_while_a_neighbour_switches_often() -> Result<()> {
     let lab = boot(Arch::Arm64)?;
-    let late = "(usleep 100000; exec switching barrier 100000) > /dev/null &";
-    let script =
-        format!("{late} vpapi stat -o /tmp/run.json -- disturbed 300000000 none work; kill $!");
-    let count = &stat_run(&lab.plain, true, &script)?["values"]["PAPI_TOT_INS"];
-    assert_near(number(&count["value"]), 3e8, 1.0);
-    assert_bounds_hold(count, 3e8);
+    // Some of these begin just before one of `stat`'s checks.
+    for delay in (90..=110).step_by(5) {
+        let late = format!("(usleep {delay}000; exec switching barrier 100000) > /dev/null &");
+        let script = format!(
+            "{late} vpapi stat -o /tmp/run.json -- disturbed 300000000 none work; kill $!; wait"
+        );
+        let count = &stat_run(&lab.plain, true, &script)?["values"]["PAPI_TOT_INS"];
+        assert_near(number(&count["value"]), 3e8, 1.0);
+        assert_bounds_hold(count, 3e8);
+    }
     Ok(())
 }
 

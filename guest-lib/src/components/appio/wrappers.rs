@@ -39,7 +39,7 @@ enum Shape {
     Select,
 }
 
-macro_rules! functions {
+macro_rules! wrapped_functions {
     ($($index:literal $name:literal $shape:expr;)*) => {
         const FUNCTIONS: &[(&CStr, Shape)] = &[$(($name, $shape)),*];
         const WRAPPERS: &[Function] = &[$(wrapper::<$index>),*];
@@ -47,7 +47,7 @@ macro_rules! functions {
 }
 
 // `__recvfrom_chk` is missing because it has a seventh argument.
-functions! {
+wrapped_functions! {
     0 c"read" Buffer(Class::Read);
     1 c"__read_chk" Buffer(Class::Read);
     2 c"pread" Buffer(Class::Read);
