@@ -57,7 +57,7 @@ fn where_perf_is_forbidden_a_quiet_guests_count_is_the_commands() -> Result<()> 
 #[test]
 fn a_command_that_switches_often_is_counted_as_the_whole_guest_and_hardly_slowed() -> Result<()> {
     // The cost varies with the check at which `stat` first sees the switching.
-    for (arch, most) in [(Arch::Arm64, 6.5), (Arch::Amd64, 9.0)] {
+    for (arch, most) in [(Arch::Arm64, 5.5), (Arch::Amd64, 9.0)] {
         let (lab, script) = (boot(arch)?, format!("{BARRIERS} 4000"));
         let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
         for guest in [&lab.plain, &lab.vpmu] {
