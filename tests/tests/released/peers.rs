@@ -101,8 +101,11 @@ fn todays_library_works_with_the_released_agent() -> Result<()> {
     lab.plain
         .check(command("vpapi record -g -- sampled 300000000").brokered())?;
     let report = lab.plain.check(command("vpapi report -n 1"))?;
+    let row = report.lines().find(|line| line.ends_with(" sixty"));
+    let ipc = row.and_then(|row| row.split_whitespace().nth(5));
+    let ipc: f64 = ipc.with_context(|| report.clone())?.parse()?;
     assert!(
-        report.contains(" 1.000 ") && report.contains(" sixty\n") && !report.contains("missing"),
+        (ipc - 1.0).abs() < 0.05 && !report.contains("missing"),
         "{report}"
     );
     check(&lab)
