@@ -52,10 +52,12 @@ static void contend(void) {
     for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
 }
 
+/* The kernel divides CPU time into user and system time by sampling at each tick. Rounds of
+ * uneven length cannot fall into step with that. */
 static void read_clock(void) {
     struct timespec now;
     for (long long i = 0; i < amount; i++) {
-        run_instructions(2000);
+        run_instructions(2 + 2 * (rand() % 1000));
         clock_gettime(CLOCK_MONOTONIC, &now);
     }
 }

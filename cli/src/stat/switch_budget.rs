@@ -10,8 +10,9 @@ use vpapi_counters::schedstat::{self, Usage};
 use super::whole_guest;
 
 /// So many timeslices in a row must not be shorter than this on average. Below a millisecond,
-/// following them costs over 2%, and the first limit finds the worst cases soon.
-const LIMITS: [(u64, u64); 2] = [(16, 40_000), (200, 1_000_000)];
+/// following them costs over 2%, and the first limit finds the worst cases soon. It leaves room for
+/// what following adds to a timeslice, which is over 25 us in the x86 lab.
+const LIMITS: [(u64, u64); 2] = [(16, 60_000), (200, 1_000_000)];
 /// Checks begin at the shorter interval, and slow down as the command goes on.
 const INTERVALS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(100)];
 /// Other tasks may have run for this long, most of it `stat` itself, and this part of the command's time.
