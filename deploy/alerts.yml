@@ -2,12 +2,45 @@
 groups:
   - name: vpapi-vms
     rules:
+      # The CPUs that a VM loses to others. Without [blame], all its steal less its quota's part.
+      - record: vpapi:vm_contention:rate5m
+        expr: >
+          sum without (cause) (rate(vpapi_vm_steal_by_cause_seconds_total{cause=~"other_vms|host|agent"}[5m]))
+          or rate(vpapi_vm_steal_seconds_total[5m]) - rate(vpapi_vm_throttled_seconds_total[5m])
+          or rate(vpapi_vm_steal_seconds_total[5m])
+      - record: vpapi:vm_own_contention:rate5m
+        expr: sum without (cause) (rate(vpapi_vm_steal_by_cause_seconds_total{cause="own_threads"}[5m]))
       - alert: VmStarvedOfCpu
-        expr: rate(vpapi_vm_steal_seconds_total[5m]) / vpapi_vm_vcpus > 0.1
+        expr: >
+          vpapi:vm_contention:rate5m / vpapi_vm_vcpus > 0.1
+          unless vpapi:vm_own_contention:rate5m > vpapi:vm_contention:rate5m
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.vm }} waits for a host CPU {{ $value | humanizePercentage }} of the time"
+      - alert: VcpuStarvedOfCpu
+        expr: >
+          rate(vpapi_vcpu_steal_seconds_total[5m]) > 0.3
+          and ignoring (vcpu) (vpapi:vm_contention:rate5m > 0.2 and vpapi:vm_contention:rate5m / vpapi_vm_vcpus <= 0.1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "vCPU {{ $labels.vcpu }} of {{ $labels.vm }} waits for a host CPU {{ $value | humanizePercentage }} of the time"
+      # It takes at least twice as much from other VMs as they take from it.
+      - alert: VmNoisyNeighbour
+        expr: >
+          rate(vpapi_vm_steal_caused_seconds_total[5m]) > 0.1
+          > 2 * sum without (cause) (rate(vpapi_vm_steal_by_cause_seconds_total{cause="other_vms"}[5m])) / vpapi_vm_vcpus
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.vm }} keeps other VMs waiting for a host CPU"
+      - alert: VmHasTooFewHostCpus
+        expr: vpapi:vm_own_contention:rate5m / vpapi_vm_vcpus > 0.1
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "The threads of {{ $labels.vm }} wait for each other on the host"
       - alert: VmThrottled
         expr: rate(vpapi_vm_throttled_seconds_total[5m]) / vpapi_vm_vcpus > 0.1
         for: 10m
@@ -34,6 +67,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent on {{ $labels.instance }} does not answer"
+      - alert: VpapiIgnoresVms
+        expr: vpapi_ignored_vms > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} VMs on {{ $labels.instance }} are not metered; vpapi-agent check says why"
+      - alert: VpapiCannotSeeProcesses
+        expr: vpapi_agent_hidden_processes > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} may not look at {{ $value }} processes, which may be VMs"
+      # Many hosts have no meter of energy, and no view of some devices. Those are left out.
+      - alert: VpapiFigureNotVisible
+        expr: count by (job, instance, figure) (vpapi_vm_not_visible{figure=~"time|blame|event|memory"})
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} cannot see the figure {{ $labels.figure }} of its VMs; vpapi vms says why"
       - alert: VpapiReloadFailed
         expr: vpapi_agent_reload_failed == 1
         labels: {severity: warning}

@@ -56,7 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut out = io::stdout().lock();
     if arguments.json {
         let json = serde_json::json!({"format": "vpapi-events", "version": 1, "events": rows});
-        writeln!(out, "{}", crate::json::text(&json)?)?;
+        writeln!(out, "{}", vpapi_snapshot::printable_json(&json)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut table = Table::new("<<<");

@@ -3,6 +3,7 @@
 mod advice;
 mod agent;
 mod attached;
+mod blame;
 mod causes;
 mod child;
 mod compare;
@@ -15,7 +16,6 @@ mod exec_watcher;
 mod fixture;
 mod human;
 mod import;
-mod json;
 mod metrics;
 mod output;
 mod page;
@@ -28,6 +28,7 @@ mod statistics;
 mod table;
 mod terminal;
 mod top;
+mod usage;
 mod validate;
 mod vms;
 
@@ -59,6 +60,8 @@ enum Command {
     Recover(recover::Arguments),
     /// Watch this host's VMs, down to their vCPUs
     Top(top::Arguments),
+    /// Ask Prometheus what each VM or project used in a period
+    Usage(usage::Arguments),
     /// Check this machine's counts against code of known length
     Validate(validate::Arguments),
     /// List this host's VMs, with their totals
@@ -79,6 +82,7 @@ fn main() -> ExitCode {
         Command::Show(arguments) => show::run(&arguments),
         Command::Recover(arguments) => recover::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
+        Command::Usage(arguments) => usage::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Vms(arguments) => vms::run(&arguments),
         Command::Manuals(arguments) => arguments

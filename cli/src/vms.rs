@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::Result;
-use vpapi_snapshot::{Snapshot, Vm, printable};
+use vpapi_snapshot::{Snapshot, StealCause, Tracing, Vm, printable, printable_json};
 
-use crate::{agent::Agent, human::si, json, table::Table};
+use crate::{agent::Agent, blame, human::si, table::Table};
 
 /// The options.
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let snapshot = arguments.agent.snapshot()?;
     let text = if arguments.json {
-        json::text(&snapshot)?
+        printable_json(&snapshot)?
     } else {
         table(&snapshot)
     };
@@ -34,23 +34,87 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn table(snapshot: &Snapshot) -> String {
     if snapshot.vms.is_empty() {
-        return "No VM is running. `vpapi-agent check` says if one is being ignored.".into();
+        return Vec::from_iter(
+            ["No VM is running.".into()]
+                .into_iter()
+                .chain(ignored(snapshot)),
+        )
+        .join("\n");
     }
     let heading = [
-        "VM", "KIND", "PID", "CID", "VCPUS", "RUN s", "STEAL s", "EXITS", "READ B", "WRITE B",
-        "RX B", "TX B", "ENERGY J",
+        "VM", "KIND", "STATE", "PID", "CID", "VCPUS", "MEM B", "RUN s", "STEAL s", "EXITS",
+        "READ B", "WRITE B", "RX B", "TX B", "ENERGY J",
     ];
-    let mut table = Table::new("<<>>>>>>>>>>>");
+    let mut table = Table::new("<<<>>>>>>>>>>>>");
     table.row(&heading);
     snapshot.vms.iter().for_each(|vm| table.row(&row(vm)));
     let mut lines = vec![format!(
         "{table}\n- not visible, or no such device   ~ estimate"
     )];
     lines.extend(causes(snapshot));
+    lines.extend(ignored(snapshot));
+    lines.push(blame_table(snapshot));
     lines.join("\n")
 }
 
-fn row(vm: &Vm) -> [String; 13] {
+fn ignored(snapshot: &Snapshot) -> Vec<String> {
+    let ignored = snapshot.ignored.iter();
+    let ignored = ignored.map(|vm| {
+        format!(
+            "Process {} is ignored: {}",
+            vm.pid,
+            printable(&vm.explanation)
+        )
+    });
+    let hidden = Some(snapshot.agent.hidden_processes).filter(|&count| count > 0);
+    let hidden = hidden.map(|count| {
+        format!("The agent may not look at {count} processes; see `vpapi-agent check`.")
+    });
+    ignored.chain(hidden).collect()
+}
+
+/// The VMs that lost most to others come first.
+fn blame_table(snapshot: &Snapshot) -> String {
+    let Some(tracing) = snapshot.agent.tracing else {
+        return "\nThe causes of steal are not traced; see `vpapi-agent check`.".into();
+    };
+    let mut vms: Vec<_> = (snapshot.vms.iter())
+        .filter_map(|vm| Some((vm, blame::of(vm)?)))
+        .collect();
+    let lost_ns = |vm: &Vm, steal| blame::by_others(steal) / vm.vcpu_count.max(1) as u64;
+    vms.sort_by_key(|(vm, own)| std::cmp::Reverse(lost_ns(vm, &own.steal_ns)));
+    let has_some = |cause: &StealCause| vms.iter().any(|(_, own)| own.steal_ns.of(*cause) > 0);
+    let causes: Vec<_> = StealCause::ALL.into_iter().filter(has_some).collect();
+    let mut heads = vec!["VM".into(), "VICTIM s".into(), "CULPRIT s".into()];
+    heads.extend(causes.iter().map(|&own| blame::label(own).to_uppercase()));
+    heads.push("WORST NEIGHBOUR".into());
+    let mut table = Table::of(format!("<{}<", ">".repeat(2 + causes.len())), &[heads]);
+    for (vm, own) in &vms {
+        let all: u64 = own.steal_ns.0.values().sum();
+        let share = |ns: u64| format!("{:.0}%", 100.0 * ns as f64 / all.max(1) as f64);
+        let mut cells = vec![vm.identity.name.clone()];
+        cells.extend([lost_ns(vm, &own.steal_ns), own.caused_ns].map(|ns| si(ns as f64 / 1e9)));
+        cells.extend(causes.iter().map(|&cause| share(own.steal_ns.of(cause))));
+        let worst = own.culprits.iter().max_by_key(|culprit| culprit.steal_ns);
+        cells.extend(worst.and_then(|worst| {
+            let other = snapshot.vms.iter().find(|vm| vm.id == worst.id)?;
+            Some(format!(
+                "{} ({})",
+                other.identity.name,
+                share(worst.steal_ns)
+            ))
+        }));
+        table.row(&cells);
+    }
+    let sampled = blame::sampling(Tracing::default(), tracing).map(|note| format!("\nThe {note}."));
+    format!(
+        "\nSteal since the agent found each VM, and the shares of its causes:\n{table}\n\
+         VICTIM: lost to others, per vCPU   CULPRIT: taken from other VMs, per vCPU of theirs{}",
+        sampled.unwrap_or_default()
+    )
+}
+
+fn row(vm: &Vm) -> [String; 15] {
     let show = |value: Option<u64>, unit: f64, estimate: bool| match value {
         Some(value) => format!(
             "{}{}",
@@ -61,16 +125,18 @@ fn row(vm: &Vm) -> [String; 13] {
     };
     let (time, disk, net) = (vm.time.value(), vm.disk_bytes(), vm.net_bytes());
     let rough = vm.disks.iter().any(|disk| disk.estimate || disk.stale);
-    let frozen = if vm.frozen { " (frozen)" } else { "" };
+    // An agent of the first release has no state.
+    let state = if vm.frozen { "frozen" } else { vm.state.name() };
     [
         printable(&vm.identity.name).into(),
-        format!(
-            "{}{frozen}",
-            vm.identity.manager.as_ref().unwrap_or(&vm.identity.vmm)
-        ),
+        (vm.identity.manager.as_ref())
+            .unwrap_or(&vm.identity.vmm)
+            .clone(),
+        state.into(),
         vm.pid.to_string(),
         vm.cid.map_or("-".into(), |cid| cid.to_string()),
         vm.vcpu_count.to_string(),
+        show(vm.memory.value().map(|own| own.resident_bytes), 1.0, false),
         show(time.map(|time| time.run_ns), 1e9, false),
         show(time.map(|time| time.steal_ns), 1e9, false),
         show(vm.exits.value().map(|exits| exits.total), 1.0, false),

@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use crate::{
+    blame::Blame,
     broker::Broker,
     config::Config,
     discovery::Registry,
@@ -39,6 +40,8 @@ pub struct Agent {
     forwarded: Mutex<Box<dyn VmListeners>>,
     /// The VMs.
     pub registry: Registry,
+    /// The causes of their steal, or why the scheduler cannot be traced. `None` if it is not to be.
+    pub blame: Option<Result<Blame, String>>,
     /// Serves their guests.
     pub broker: Arc<Broker>,
     /// Whether the latest reload was refused.
@@ -50,7 +53,13 @@ pub struct Agent {
 impl Agent {
     /// An agent that knows no VM yet.
     pub fn new(config: Config, energy: EnergyTotals, forwarded: Box<dyn VmListeners>) -> Arc<Self> {
+        let blame = config.blame.map(|own| {
+            let blame = Blame::open(own)
+                .map_err(|error| format!("the scheduler cannot be traced: {error}"));
+            blame.inspect_err(|cause| tracing::warn!("{cause}; see `vpapi-agent check`"))
+        });
         Arc::new(Self {
+            blame,
             config: RwLock::new(Arc::new(config)),
             energy: RwLock::new(Arc::new(energy)),
             forwarded: Mutex::new(forwarded),
@@ -59,6 +68,11 @@ impl Agent {
             reload_failed: AtomicBool::default(),
             unknown_callers: AtomicU64::default(),
         })
+    }
+
+    /// The causes of steal, if they are being traced.
+    pub fn blame(&self) -> Option<&Blame> {
+        self.blame.as_ref()?.as_ref().ok()
     }
 
     /// The current configuration.
@@ -95,13 +109,14 @@ impl Agent {
                 broker_is_idle || vm.connections.load(Relaxed) == 0,
             );
         }
+        self.blame().inspect(|blame| blame.track(&vms));
         self.forwarded
             .lock()
             .update(self, &vms, config.broker.forwarded_port);
     }
 
-    /// Calls [`Agent::refresh`] periodically, if metering or forwarded vsock needs new VMs found
-    /// before anybody asks about them.
+    /// Calls [`Agent::refresh`] periodically, if metering, blame or forwarded vsock needs new VMs
+    /// found before anybody asks about them.
     pub async fn refresh_periodically(self: Arc<Self>) -> Result<(), JoinError> {
         loop {
             let config = self.config();
@@ -115,11 +130,21 @@ impl Agent {
                 sleep(wait).await;
                 continue;
             }
-            if !config.metering.events.is_empty() || config.broker.forwarded_port.is_some() {
+            if !config.metering.events.is_empty()
+                || self.blame().is_some()
+                || config.broker.forwarded_port.is_some()
+            {
                 let agent = self.clone();
                 spawn_blocking(move || agent.refresh()).await?;
             }
             sleep(interval).await;
+        }
+    }
+
+    /// Reads the scheduler's trace for ever, if there is one. It blocks.
+    pub fn trace(&self) {
+        while let Some(blame) = self.blame() {
+            std::thread::sleep(blame.advance());
         }
     }
 

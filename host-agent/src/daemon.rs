@@ -98,6 +98,8 @@ async fn serve(settings: &Settings, config: Config) -> Result<()> {
     let mut periodic = JoinSet::new();
     periodic.spawn(agent.clone().refresh_periodically());
     periodic.spawn(agent.clone().read_energy_periodically(accounting));
+    let tracer = agent.clone();
+    std::thread::Builder::new().spawn(move || tracer.trace())?;
     info!("listening on {}", places.join(", "));
     loop {
         tokio::select! {
@@ -171,10 +173,11 @@ fn reload(settings: &Settings, agent: &Arc<Agent>) {
                     config.operator.clone(),
                     metrics,
                     meters,
+                    config.blame,
                 )
             };
             if fixed(&old) != fixed(&new) {
-                warn!("sockets and the choice of energy meters change only at a restart");
+                warn!("sockets, blame and the choice of energy meters change only at a restart");
             }
             agent.reconfigure(new);
             let agent = agent.clone();

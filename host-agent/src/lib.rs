@@ -1,6 +1,8 @@
 //! The host's agent: counters, steal and IO for KVM guests.
 
 pub mod agent;
+pub mod attach;
+pub mod blame;
 pub mod broker;
 pub mod check;
 pub mod config;
@@ -17,5 +19,6 @@ mod readiness;
 pub mod report;
 pub mod selftest;
 pub mod serve;
+mod tracefs;
 mod units;
 pub mod vm;

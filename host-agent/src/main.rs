@@ -5,7 +5,7 @@ use std::{io, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use vpapi_agent::{
-    check,
+    attach, check,
     daemon::{self, Settings},
     selftest::{self, Verdict},
 };
@@ -28,7 +28,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Explain what this host allows, and how to fix the rest. Fails only on a bad configuration
-    Check,
+    Check(check::Arguments),
+    /// Hot-plug a vsock device into running libvirt domains, such as OpenStack's instances
+    AttachVsock(attach::Arguments),
     /// Run a tiny guest under KVM to check modes, marks, the timeline and a full PMU. Exits with 0
     /// if all work, 3 if the host has no counters for guests, and 1 otherwise
     Selftest,
@@ -51,7 +53,10 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
     let _ = vpapi_counters::perf::align_clock();
     match &arguments.command {
         None => daemon::run(&arguments.settings)?,
-        Some(Command::Check) => check::run(&arguments.settings.load()?, &mut io::stdout())?,
+        Some(Command::Check(own)) => {
+            check::run(own, &arguments.settings.load()?, &mut io::stdout())?
+        }
+        Some(Command::AttachVsock(own)) => attach::run(own, &mut io::stdout())?,
         Some(Command::Manuals(manuals)) => manuals.write(Arguments::command())?,
         Some(Command::Selftest) => match selftest::run(&mut io::stdout())? {
             Verdict::Pass => {}

@@ -4,6 +4,7 @@
   <metadata>
     <nova:instance xmlns:nova="http://openstack.org/xmlns/libvirt/nova/1.1">
       <nova:name>solver</nova:name>
+      <nova:flavor name="hpc.small"/>
       <nova:owner>
         <nova:project uuid="9d1f6a0c52b84e7d8c3a1b2c3d4e5f60">physics</nova:project>
       </nova:owner>
@@ -31,7 +32,6 @@
       <target dev="vda" bus="virtio"/>
     </disk>
     <serial type="file"><source path="/run/console"/></serial>
-    <vsock model="virtio"><cid auto="yes"/></vsock>
     <controller type="usb" model="none"/>
     <memballoon model="none"/>
   </devices>

@@ -1,6 +1,7 @@
-# For `promtool test rules`: a starved VM is reported, and a large one with the same steal is not.
+# For `promtool test rules`.
 rule_files: [../../deploy/alerts.yml]
 tests:
+  # A starved VM is reported, and a large one with the same steal is not.
   - interval: 1m
     input_series:
       - {series: 'vpapi_vm_steal_seconds_total{vm="small"}', values: 0+30x20}
@@ -13,3 +14,26 @@ tests:
         exp_alerts:
           - exp_labels: {vm: small, severity: warning}
             exp_annotations: {summary: small waits for a host CPU 25% of the time}
+  # Steal that a VM's own quota causes is no contention. One starved vCPU among many is.
+  - interval: 1m
+    input_series:
+      - {series: 'vpapi_vm_steal_seconds_total{vm="capped"}', values: 0+30x20}
+      - {series: 'vpapi_vm_throttled_seconds_total{vm="capped"}', values: 0+30x20}
+      - {series: 'vpapi_vm_vcpus{vm="capped"}', values: 1+0x20}
+      - {series: 'vpapi_vm_steal_seconds_total{vm="large"}', values: 0+30x20}
+      - {series: 'vpapi_vcpu_steal_seconds_total{vm="large", vcpu="5"}', values: 0+30x20}
+      - {series: 'vpapi_vm_vcpus{vm="large"}', values: 16+0x20}
+      - {series: 'vpapi_ignored_vms{cause="user"}', values: 1+0x40}
+      - {series: 'vpapi_vm_not_visible{vm="large", figure="event"}', values: 1+0x40}
+      - {series: 'vpapi_vm_not_visible{vm="large", figure="energy"}', values: 1+0x40}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: count by (alertname, vm) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="VmThrottled", vm="capped"}', value: 1}
+          - {labels: '{alertname="VcpuStarvedOfCpu", vm="large"}', value: 1}
+          - {labels: '{alertname="VpapiIgnoresVms"}', value: 1}
+      - eval_time: 40m
+        expr: count by (figure) (ALERTS{alertstate="firing", alertname="VpapiFigureNotVisible"})
+        exp_samples:
+          - {labels: '{figure="event"}', value: 1}

@@ -1,5 +1,5 @@
 /* A job that a test can slow down in several ways, with the same command line each time.
- * usage: planted compute|memory|disk|lock|clock|flops AMOUNT */
+ * usage: planted compute|memory|disk|lock|clock|flops|naps AMOUNT */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "known.h"
+#include "timing.h"
 
 static long long amount;
 
@@ -55,11 +56,18 @@ static void contend(void) {
 /* The kernel divides CPU time into user and system time by sampling at each tick. Rounds of
  * uneven length cannot fall into step with that. */
 static void read_clock(void) {
-    struct timespec now;
+    struct timespec time;
     for (long long i = 0; i < amount; i++) {
         run_instructions(2 + 2 * (rand() % 1000));
-        clock_gettime(CLOCK_MONOTONIC, &now);
+        clock_gettime(CLOCK_MONOTONIC, &time);
     }
+}
+
+/* Prints the nanoseconds of all rounds. */
+static void nap(void) {
+    long long start = now(CLOCK_MONOTONIC);
+    for (long long i = 0; i < amount; i++) run_instructions(10000), usleep(50);
+    printf("%lld\n", now(CLOCK_MONOTONIC) - start);
 }
 
 /* Each round has 4 instructions, and 8 floating-point operations. It prints the nanoseconds of all. */
@@ -83,6 +91,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(argv[1], "disk")) write_disk();
     else if (!strcmp(argv[1], "lock")) contend();
     else if (!strcmp(argv[1], "clock")) read_clock();
+    else if (!strcmp(argv[1], "naps")) nap();
     else if (!strcmp(argv[1], "flops")) multiply();
     else run_instructions(amount);
 }

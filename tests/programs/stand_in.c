@@ -2,6 +2,7 @@
  * usage: stand_in THREADS
  * It prints "ready", and then obeys lines on its standard input until that ends:
  *   spin MS       each thread uses that much CPU time
+ *   nap US        from now on, each thread wakes once in that time, and obeys no more
  *   relay A B     forwards connections to the Unix socket A to the Unix socket B, as a VMM would
  * It prints "done" after each. */
 #define _GNU_SOURCE
@@ -10,7 +11,7 @@
 #include "relay.h"
 
 static pthread_barrier_t begin, end;
-static long spin_ms;
+static long spin_ms, nap_us;
 
 static long cpu_us(void) {
     struct timespec t;
@@ -23,6 +24,7 @@ static void *vcpu(void *unused) {
         pthread_barrier_wait(&begin);
         for (long until = cpu_us() + spin_ms * 1000; cpu_us() < until;) {}
         pthread_barrier_wait(&end);
+        while (nap_us) usleep(nap_us / 2 + random() % nap_us);
     }
     return unused;
 }
@@ -41,7 +43,7 @@ int main(int argc, char **argv) {
     pthread_barrier_wait(&begin), pthread_barrier_wait(&end);
     setvbuf(stdout, NULL, _IONBF, 0);
     for (puts("ready"); fgets(line, sizeof line, stdin); puts("done")) {
-        if (sscanf(line, "spin %ld", &spin_ms) == 1) {
+        if (sscanf(line, "spin %ld", &spin_ms) == 1 || sscanf(line, "nap %ld", &nap_us) == 1) {
             pthread_barrier_wait(&begin), pthread_barrier_wait(&end);
         } else if (sscanf(line, "relay %107s %107s", from, relay_to.sun_path) == 2) {
             pthread_create(&thread, NULL, relay, (void *)listen_at(from));

@@ -81,6 +81,10 @@ impl Advice {
                 .flatten()
             {
                 times.retain(|own| !is_its(own));
+                if Cause::OF_STEAL.contains(&rule.causes[0]) {
+                    let steal = times.iter_mut().filter(|own| own.0 == Cause::Steal);
+                    steal.for_each(|own| own.1 -= ns);
+                }
                 findings.push(Finding {
                     id: rule.id,
                     title: rule.title.into(),

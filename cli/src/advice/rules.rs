@@ -138,6 +138,34 @@ pub const RULES: &[Rule] = &[
         change: "give the VM the host's CPU model, so that its kernel knows which flaws the CPU has, or make fewer system calls",
     },
     Rule {
+        id: "vm_quota",
+        title: "The VM used up its CPU quota on the host",
+        causes: &[VmQuota],
+        evidence: |case, _| part_of_steal(case, QUOTA_STEAL),
+        change: "take a larger instance type, or have the quota raised; another host would not help",
+    },
+    Rule {
+        id: "vm_own_threads",
+        title: "The VM's own threads share a CPU of the host's",
+        causes: &[OwnThreads],
+        evidence: |case, _| part_of_steal(case, OWN_STEAL),
+        change: "have the operator give the VM a host CPU for each vCPU and for its IO threads, or run fewer threads",
+    },
+    Rule {
+        id: "neighbours",
+        title: "Other VMs took the host's CPUs",
+        causes: &[OtherVms],
+        evidence: |case, _| part_of_steal(case, NEIGHBOUR_STEAL),
+        change: "take an instance type with dedicated CPUs, or have the VM moved to another host",
+    },
+    Rule {
+        id: "host_processes",
+        title: "The host's own processes took its CPUs",
+        causes: &[HostProcesses],
+        evidence: |case, _| part_of_steal(case, HOST_STEAL),
+        change: "have the operator keep the host's services off the CPUs of VMs",
+    },
+    Rule {
         id: "steal",
         title: "The host gave the CPUs to others",
         causes: &[Steal],
@@ -308,6 +336,13 @@ pub const RULES: &[Rule] = &[
         change: "use a broker and `--count guest`, or count no events with `-e ''`",
     },
 ];
+
+fn part_of_steal(case: &Case, part: &str) -> Option<String> {
+    let (steal, part) = (case.told(STEAL)?, case.told(part)?);
+    Some(format!(
+        "steal is {steal}, of which the host puts {part} down to this"
+    ))
+}
 
 fn is_parallel(case: &Case) -> bool {
     case.now(PEAK_CPU).is_some_and(|percent| percent > 150.0)

@@ -25,6 +25,11 @@ pub enum Cause {
     Unexplained,
     /// Listed only where a side has a figure for it.
     Measuring,
+    // The parts of `Steal`.
+    VmQuota,
+    OwnThreads,
+    OtherVms,
+    HostProcesses,
     // The parts of `Waiting`.
     Cpu,
     Quota,
@@ -37,6 +42,13 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub const OF_STEAL: [Self; 4] = [
+        Self::VmQuota,
+        Self::OwnThreads,
+        Self::OtherVms,
+        Self::HostProcesses,
+    ];
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Steal => "steal",
@@ -46,6 +58,10 @@ impl Cause {
             Self::Waiting => "waiting",
             Self::Unexplained => "unexplained",
             Self::Measuring => "measuring",
+            Self::VmQuota => "by the VM's quota",
+            Self::OwnThreads => "by its own threads",
+            Self::OtherVms => "by other VMs",
+            Self::HostProcesses => "by the host",
             Self::Cpu => "for a CPU",
             Self::Quota => "for the CPU quota",
             Self::Disk => "for a disk",
@@ -170,8 +186,10 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
         (Cause::Measuring, &measuring),
     ];
     let rest = sides.rest(&|run| Some(run.wall), &figures);
-    let [steal, overhead, more, slower, mut waited, measured] = figures.map(|own| sides.part(own));
+    let [mut steal, overhead, more, slower, mut waited, measured] =
+        figures.map(|own| sides.part(own));
     waited.parts = parts_of_waiting(&sides, &waiting);
+    steal.parts = parts_of_steal(&sides, threads, marginal);
 
     let mut unexplained = sides.part((Cause::Unexplained, &rest));
     if more.ns.is_none() || !counts_kernel[0] {
@@ -184,6 +202,28 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
     let has_cost = (sides.0.iter().flatten()).any(|run| run.counting + run.agent > 0.0);
     let parts = [steal, overhead, more, slower, waited, unexplained];
     (parts.into_iter().chain(has_cost.then_some(measured))).collect()
+}
+
+/// None, unless a host has traced them. A run with next to no steal needs no trace.
+fn parts_of_steal(sides: &Sides, threads: f64, marginal: f64) -> Vec<Part> {
+    let part = |(at, cause)| {
+        let is_negligible = |run: &Run| run.steal.is_some_and(|ns| ns <= 0.01 * run.wall);
+        let ns = |run: &Run| {
+            let parts = run.steal_parts.or(is_negligible(run).then_some([0.0; 4]));
+            parts.map(|parts: [f64; 4]| parts[at])
+        };
+        let usual = sample(&sides.0[0], &ns).map(|own| own.mean);
+        sides.part((cause, &|run| {
+            Some(usual? / threads + (ns(run)? - usual?) / marginal)
+        }))
+    };
+    let is_traced = sides
+        .0
+        .iter()
+        .flatten()
+        .any(|run| run.steal_parts.is_some());
+    let causes = (0_usize..).zip(Cause::OF_STEAL).filter(|_| is_traced);
+    causes.map(part).collect()
 }
 
 fn parts_of_waiting(sides: &Sides, waiting: Figure) -> Vec<Part> {

@@ -7,12 +7,16 @@ use crate::record::{Value, Values};
 /// From this share of the CPU time, polling in MPI makes the counts say nothing about the work.
 const MUCH_POLLING: f64 = 0.05;
 
+const STEAL_PARTS: [&str; 4] = [QUOTA_STEAL, OWN_STEAL, NEIGHBOUR_STEAL, HOST_STEAL];
+
 /// One run's figures. Times are summed over threads, except those that are real time.
 pub struct Run {
     pub wall: f64,
     /// On a CPU, as the guest sees it: steal included, and polling in MPI left out.
     pub occupied: Option<f64>,
     pub steal: Option<f64>,
+    /// Its parts, in the order of [`STEAL_PARTS`].
+    pub steal_parts: Option<[f64; 4]>,
     pub overhead: Option<f64>,
     /// What vpapi itself cost: the vPMU's part of the CPU time, and the agent's part of the steal.
     pub counting: f64,
@@ -54,7 +58,14 @@ impl Run {
         let polled = get(MPI_CPU).unwrap_or(0.0);
         let working = occupied.map_or(1.0, |all| (1.0 - polled / all.max(1.0)).max(0.0));
         let count = |name| get(name).filter(|&count| count > 0.0 && working > 1.0 - MUCH_POLLING);
+        // Steal while it polled in MPI is left out of each part alike.
+        let kept = 1.0
+            - get(MPI_STEAL)
+                .zip(get(STEAL))
+                .map_or(0.0, |(a, b)| a / b.max(1.0));
         Self {
+            steal_parts: get(QUOTA_STEAL)
+                .map(|_| STEAL_PARTS.map(|name| kept * get(name).unwrap_or(0.0))),
             wall: get(WALL).unwrap_or_default(),
             occupied: occupied.map(|ns| ns * working),
             steal: get(STEAL).map(|ns| ns - get(MPI_STEAL).unwrap_or(0.0)),

@@ -105,7 +105,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn render(arguments: &Arguments, comparisons: &[Comparison]) -> Result<String> {
     if arguments.json {
         let json = serde_json::json!({"format": "vpapi-comparison", "version": 1, "comparisons": comparisons});
-        return Ok(crate::json::text(&json)? + "\n");
+        return Ok(vpapi_snapshot::printable_json(&json)? + "\n");
     }
     if arguments.csv {
         return text::csv(comparisons);

@@ -11,6 +11,11 @@ pub const OVERHEAD: &str = "host_overhead_ns";
 pub const COUNTING: &str = "counting_cost_ns";
 /// The part of its steal in which the agent may have worked for this VM.
 pub const AGENT_STEAL: &str = "agent_steal_ns";
+/// The other parts of its steal, where the host traces their causes.
+pub const QUOTA_STEAL: &str = "quota_steal_ns";
+pub const OWN_STEAL: &str = "own_threads_steal_ns";
+pub const NEIGHBOUR_STEAL: &str = "other_vms_steal_ns";
+pub const HOST_STEAL: &str = "host_steal_ns";
 /// CPU time without steal.
 pub const RAN: &str = "corrected_cpu_ns";
 pub const CORRECTED_WALL: &str = "corrected_wall_ns";

@@ -11,13 +11,17 @@ use crate::statistics::Sample;
 pub type Rows = Vec<Vec<String>>;
 
 /// The figures that come first, with what people call them.
-const LABELS: [(&str, &str); 15] = [
+const LABELS: [(&str, &str); 19] = [
     (WALL, "real time"),
     (CORRECTED_WALL, "real time without steal"),
     (USER, "user time"),
     (SYSTEM, "system time"),
     (RAN, "CPU time without steal"),
     (STEAL, "steal"),
+    (QUOTA_STEAL, "steal by the VM's quota"),
+    (OWN_STEAL, "steal by its own threads"),
+    (NEIGHBOUR_STEAL, "steal by other VMs"),
+    (HOST_STEAL, "steal by the host"),
     (AGENT_STEAL, "steal by vpapi's agent"),
     (OVERHEAD, "host overhead"),
     (COUNTING, "cost of counting"),

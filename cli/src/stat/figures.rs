@@ -39,6 +39,15 @@ const OF_THE_VM: [&str; 7] = [
     "vm:::net_tx_bytes",
 ];
 
+/// Each part of the command's steal, and the VM's figure that it follows from.
+const CAUSES_OF_STEAL: [(&str, &str); 5] = [
+    (QUOTA_STEAL, "vm:::steal_quota_ns"),
+    (OWN_STEAL, "vm:::steal_own_threads_ns"),
+    (NEIGHBOUR_STEAL, "vm:::steal_other_vms_ns"),
+    (HOST_STEAL, "vm:::steal_host_ns"),
+    (AGENT_STEAL, "vm:::steal_agent_ns"),
+];
+
 /// A command's CPU time in nanoseconds, and where it comes from.
 #[derive(Clone, Copy)]
 enum CpuTime {
@@ -130,7 +139,14 @@ impl Figures {
         if self.is_virtual {
             note(OVERHEAD, sets.add(VM_OVERHEAD));
             match sets.add(VM_STEAL) {
-                Ok(()) => OF_THE_VM.into_iter().for_each(|name| drop(sets.add(name))),
+                Ok(()) => {
+                    OF_THE_VM.into_iter().for_each(|name| drop(sets.add(name)));
+                    // The host has all of them or none.
+                    CAUSES_OF_STEAL
+                        .iter()
+                        .try_for_each(|own| sets.add(own.1))
+                        .ok();
+                }
                 Err(_) => note(STEAL, sets.add(KERNEL_STEAL)),
             }
         }
@@ -278,10 +294,11 @@ impl Figures {
                 (RAN, estimate(ran)),
                 (CORRECTED_WALL, estimate(wall - stolen / threads)),
             ]);
-            // The agent's time is steal only where it shares a CPU with a vCPU.
-            derived.extend(get(VM_AGENT).map(|agent| {
-                let part = (agent.number() / vm.steal_ns.max(1) as f64).min(1.0);
-                (AGENT_STEAL, estimate(stolen * part))
+            // Unless the host traces the causes, all the agent's work for this VM is taken for steal.
+            let causes = [(AGENT_STEAL, VM_AGENT)].into_iter().chain(CAUSES_OF_STEAL);
+            derived.extend(causes.filter_map(|(name, of_the_vm)| {
+                let part = (get(of_the_vm)?.number() / vm.steal_ns.max(1) as f64).min(1.0);
+                Some((name, estimate(stolen * part)))
             }));
             let part = |overhead: &Value| {
                 (

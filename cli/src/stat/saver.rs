@@ -49,7 +49,10 @@ impl Saver {
 
     pub fn save(&mut self, record: &Record) -> Result<()> {
         if record.runs.len() > self.saved.0 {
-            let (began, text) = (Instant::now(), crate::json::text(record)? + "\n");
+            let (began, text) = (
+                Instant::now(),
+                vpapi_snapshot::printable_json(record)? + "\n",
+            );
             (self.destination).create(|path| Output::new(path)?.write(&text))?;
             self.saved = (record.runs.len(), Instant::now(), began.elapsed());
         }
@@ -82,7 +85,7 @@ impl Saver {
         }
         let (paths, records): (Vec<_>, _) = found.into_iter().unzip();
         let merged = rank_files::merged(records, metrics);
-        Output::new(&self.asked)?.write(&(crate::json::text(&merged)? + "\n"))?;
+        Output::new(&self.asked)?.write(&(vpapi_snapshot::printable_json(&merged)? + "\n"))?;
         for path in paths
             .iter()
             .filter(|path| path.file_name() != self.asked.file_name())

@@ -1,9 +1,10 @@
 //! The lines of `top` above and below its table.
 
-use vpapi_snapshot::{Device, EnergyShares, Snapshot, Vm};
+use vpapi_snapshot::{Device, DiskIo, EnergyShares, Snapshot, StealCause, Vm};
 
 use super::state::State;
-use crate::human::si;
+use crate::blame;
+use crate::human::{duration, si};
 
 fn show(value: Option<f64>) -> String {
     value.map_or("-".into(), si)
@@ -24,6 +25,12 @@ pub fn host(state: &State) -> String {
         si(now.agent.resident_bytes as f64),
         now.agent.sessions,
     );
+    if let ignored @ 1.. = now.ignored.len() {
+        line += &format!("   {ignored} more VMs are ignored: see `vpapi vms`");
+    }
+    let tracing = latest.before.agent.tracing.zip(now.agent.tracing);
+    let sampled = tracing.and_then(|(before, now)| blame::sampling(before, now));
+    line.extend(sampled.map(|note| format!("   {note}")));
     let ends = Some((&state.energy.before, &state.energy.now));
     let watts = |share: fn(EnergyShares) -> u64| {
         state.energy.watts(ends, |snapshot: &Snapshot| {
@@ -54,13 +61,39 @@ pub fn vm(state: &State, vm: &Vm) -> Vec<String> {
     facts.extend(identity.manager.clone());
     facts.extend(vm.cid.map(|cid| format!("CID {cid}")));
     facts.extend(identity.uuid.clone());
+    let names = [
+        ("instance", &identity.instance_name),
+        ("project", &identity.project),
+        ("namespace", &identity.namespace),
+        ("flavor", &identity.flavor),
+        ("user", &identity.user),
+    ];
     facts.extend(
-        identity
-            .project
-            .iter()
-            .map(|project| format!("project {project}")),
+        (names.iter()).filter_map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?))),
     );
     let mut lines = vec![facts.join(", ")];
+    lines.extend(steal(state, vm));
+    lines.extend(vm.memory.value().map(|memory| {
+        let huge = memory
+            .transparent_huge_bytes
+            .map(|own| (own + memory.hugetlb_bytes) as f64);
+        format!(
+            "memory: {} B resident, {} B in huge pages, {} B swapped, {} major faults/s",
+            si(memory.resident_bytes as f64),
+            show(huge),
+            si(memory.swapped_bytes as f64),
+            show(rate(&|vm| Some(vm.memory.value()?.major_faults)))
+        )
+    }));
+    lines.extend(vm.pressure.value().map(|_| {
+        let [cpu, memory, io] = [0, 1, 2].map(|at| {
+            let ns = rate(&|vm| {
+                (vm.pressure.value()).map(|own| [own.cpu_ns, own.memory_ns, own.io_ns][at])
+            });
+            show(ns.map(|ns| ns / 1e7))
+        });
+        format!("stalled: {cpu}% for a CPU, {memory}% for memory, {io}% for IO")
+    }));
 
     for modes in vm.events.chunk_by(|a, b| a.event == b.event) {
         let parts = modes
@@ -126,8 +159,16 @@ pub fn vm(state: &State, vm: &Vm) -> Vec<String> {
                 })
             }))
         });
+        let sum = |parts: fn(&DiskIo) -> [Option<u64>; 2]| {
+            rate(&|vm| parts(same(&vm.disks, disk)?).into_iter().sum())
+        };
+        let requests = sum(|io| [io.read_ops, io.write_ops]).filter(|&count| count > 0.0);
+        let latency = sum(|io| [io.read_ns, io.write_ns]).zip(requests);
+        let latency = latency.map_or(String::new(), |(ns, count)| {
+            format!(", {} each", duration(ns / count))
+        });
         lines.push(format!(
-            "disk {}: read {read} B/s in {reads} requests, write {written} B/s in {writes}",
+            "disk {}: read {read} B/s in {reads} requests, write {written} B/s in {writes}{latency}",
             title(disk)
         ));
     }
@@ -138,8 +179,11 @@ pub fn vm(state: &State, vm: &Vm) -> Vec<String> {
                     .map(|io| [io.rx_bytes, io.rx_packets, io.tx_bytes, io.tx_packets][at])
             }))
         });
+        let dropped = show(rate(&|vm| {
+            same(&vm.nics, nic).and_then(|io| Some(io.rx_dropped? + io.tx_dropped?))
+        }));
         lines.push(format!(
-            "net {}: receive {rx} B/s in {rx_packets} packets, send {tx} B/s in {tx_packets}",
+            "net {}: receive {rx} B/s in {rx_packets} packets, send {tx} B/s in {tx_packets}, drop {dropped}",
             title(nic)
         ));
     }
@@ -149,6 +193,34 @@ pub fn vm(state: &State, vm: &Vm) -> Vec<String> {
             .map(|(figure, cause)| format!("{figure} is not visible: {cause}")),
     );
     lines
+}
+
+/// The causes that cost it 0.1% of a CPU or more, and the worst of the other VMs.
+fn steal(state: &State, vm: &Vm) -> Option<String> {
+    let part = |name: &str, total: &dyn Fn(&Vm) -> Option<u64>| {
+        let percent = state.latest.rate(state.latest.vm(vm.id), total)? / 1e7;
+        (percent >= 0.1).then(|| format!("{name} {percent:.1}%"))
+    };
+    let causes = StealCause::ALL.into_iter().filter_map(|cause| {
+        part(blame::label(cause), &|vm| {
+            Some(blame::of(vm)?.steal_ns.of(cause))
+        })
+    });
+    let culprits = blame::of(vm)?.culprits.iter().filter_map(|culprit| {
+        part(&state.latest.vm(culprit.id)?.1.identity.name, &|vm| {
+            let same = blame::of(vm)?
+                .culprits
+                .iter()
+                .find(|own| own.id == culprit.id);
+            Some(same.map_or(0, |own| own.steal_ns))
+        })
+    });
+    let causes = Vec::from_iter(causes).join(", ");
+    match Vec::from_iter(culprits.take(3)).join(", ") {
+        _ if causes.is_empty() => None,
+        culprits if culprits.is_empty() => Some(format!("steal: {causes}")),
+        culprits => Some(format!("steal: {causes}; worst neighbours: {culprits}")),
+    }
 }
 
 fn same<'a, T>(devices: &'a [Device<T>], like: &Device<T>) -> Option<&'a T> {

@@ -111,7 +111,9 @@ fn draw_table(frame: &mut Frame, area: Rect, state: &mut State, rows: &[table::R
     });
     let cell = |row: &table::Row, at: usize| match (&columns[at], row.values[at]) {
         (Column::Name, _) => align(at, row.name.clone()),
-        (column @ Column::Steal, Some(value @ MUCH_STEAL..)) => align(at, column.show(value)).red(),
+        (column @ (Column::Steal | Column::Victim), Some(value @ MUCH_STEAL..)) => {
+            align(at, column.show(value)).red()
+        }
         (column, Some(value)) => align(at, column.show(value)),
         (_, None) => align(at, "-".into()).dim(),
     };
@@ -168,7 +170,7 @@ mod tests {
     #[test]
     fn rates_are_sorted_and_names_stay_text() {
         let lines = screen(&[], 120, 20);
-        assert_eq!(lines[3], r#"a"\n\u{1b}[31m 1 75.0 5.0 0.0 0.0 - - - - -"#);
+        assert_eq!(lines[3], r#"a"\n\u{1b}[31m 1 75.0 5.0 0.0 0.0 - - - - - -"#);
         assert!(lines[4].starts_with("hurt 1 20.0 45.0"), "{lines:#?}");
         assert!(!lines.concat().contains(char::is_control));
     }

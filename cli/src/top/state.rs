@@ -87,6 +87,7 @@ pub struct State {
 
 impl State {
     pub fn new(first: Snapshot) -> Self {
+        let sort = first.agent.tracing.map_or(Column::Run, |_| Column::Victim);
         let latest = SnapshotPair {
             before: first.clone(),
             now: first,
@@ -95,7 +96,7 @@ impl State {
             energy: latest.clone(),
             latest,
             error: None,
-            sort: Column::Run,
+            sort,
             reversed: false,
             expanded: HashSet::new(),
             selected: None,

@@ -2,8 +2,9 @@
 
 use vpapi_snapshot::{EventCount, Mode, Vcpu, Vm, printable};
 
-use super::column::{Column, columns};
+use super::column::{Column, IPC_EVENTS, columns};
 use super::state::State;
+use crate::blame;
 
 /// A VM, or one of its vCPUs.
 pub struct Row {
@@ -35,11 +36,11 @@ pub fn rows(state: &State) -> Vec<Row> {
     let vm_row = |vm: &Vm| Row {
         vm: vm.id,
         vcpu: None,
-        name: format!(
-            "{}{}",
-            printable(&vm.identity.name),
-            if vm.frozen { " (frozen)" } else { "" }
-        ),
+        name: match (printable(&vm.identity.name), vm.state) {
+            (name, _) if vm.frozen => format!("{name} (frozen)"),
+            (name, vpapi_snapshot::State::Paused) => format!("{name} (paused)"),
+            (name, _) => name.into(),
+        },
         values: columns
             .iter()
             .map(|column| of_vm(state, vm, column))
@@ -96,6 +97,11 @@ fn percent(ns_per_second: Option<f64>) -> Option<f64> {
     Some(ns_per_second? / 1e7)
 }
 
+fn ipc(rate: impl Fn(&str) -> Option<f64>) -> Option<f64> {
+    let [instructions, cycles] = IPC_EVENTS.map(rate);
+    Some(instructions? / cycles.filter(|&cycles| cycles > 0.0)?)
+}
+
 fn in_guest(events: &[EventCount], name: &str) -> Option<u64> {
     let parts = events
         .iter()
@@ -114,6 +120,11 @@ fn of_vm(state: &State, vm: &Vm, column: &Column) -> Option<f64> {
         Column::Vcpus => Some(vm.vcpu_count as f64),
         Column::Run => percent(rate(&|vm| Some(vm.time.value()?.run_ns))),
         Column::Steal => percent(rate(&|vm| Some(vm.time.value()?.steal_ns))),
+        Column::Victim => percent(rate(&|vm| Some(blame::by_others(&blame::of(vm)?.steal_ns))))
+            .map(|sum| sum / vm.vcpu_count.max(1) as f64),
+        Column::Culprit => percent(rate(&|vm| Some(blame::of(vm)?.caused_ns))),
+        Column::Ipc => ipc(|name| rate(&|vm| in_guest(&vm.events, name))),
+        Column::Memory => Some(vm.memory.value()?.resident_bytes as f64),
         Column::Overhead => percent(rate(&|vm| vm.host_overhead_ns.value().copied())),
         Column::Throttled => percent(rate(&|vm| vm.throttled_ns.value().copied())),
         Column::Event(name) => rate(&|vm| in_guest(&vm.events, name)),
@@ -153,6 +164,8 @@ fn of_vcpu(state: &State, vm: &Vm, vcpu: &Vcpu, column: &Column) -> Option<f64> 
     match column {
         Column::Run => percent(rate(&|vcpu| Some(vcpu.time.value()?.run_ns))),
         Column::Steal => percent(rate(&|vcpu| Some(vcpu.time.value()?.steal_ns))),
+        Column::Victim => percent(rate(&|vcpu| vcpu.steal_ns.as_ref().map(blame::by_others))),
+        Column::Ipc => ipc(|name| rate(&|vcpu| in_guest(&vcpu.events, name))),
         Column::Event(name) => rate(&|vcpu| in_guest(&vcpu.events, name)),
         Column::Exits => rate(&|vcpu| Some(vcpu.exits.as_ref()?.total)),
         _ => None,

@@ -53,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             "events": events,
             "full_pmu": full_pmu,
         });
-        writeln!(out, "{}", crate::json::text(&json)?)?;
+        writeln!(out, "{}", vpapi_snapshot::printable_json(&json)?)?;
     } else {
         for (name, value) in machine {
             writeln!(out, "{name:8}{}", printable(&value))?;

@@ -15,6 +15,10 @@ pub struct BlockStat {
     pub write_ops: u64,
     /// Bytes written.
     pub write_bytes: u64,
+    /// The time that all reads took.
+    pub read_ns: u64,
+    /// The time that all writes took.
+    pub write_ns: u64,
 }
 
 impl BlockStat {
@@ -24,12 +28,15 @@ impl BlockStat {
         const SECTOR: u64 = 512;
         let path = root.join("sys/class/block").join(name).join("stat");
         text::parsed(&path, |text| {
-            let [read_ops, _, read, _, write_ops, _, written] = text::numbers(text)?;
+            let [read_ops, _, read, read_ms, write_ops, _, written, write_ms] =
+                text::numbers(text)?;
             Some(Self {
                 read_ops,
                 read_bytes: read.checked_mul(SECTOR)?,
                 write_ops,
                 write_bytes: written.checked_mul(SECTOR)?,
+                read_ns: read_ms.checked_mul(1_000_000)?,
+                write_ns: write_ms.checked_mul(1_000_000)?,
             })
         })
     }
@@ -46,5 +53,6 @@ mod tests {
         let stat = BlockStat::read(root.path(), "dm-3").unwrap();
         assert_eq!((stat.read_ops, stat.read_bytes), (3, 8192));
         assert_eq!((stat.write_ops, stat.write_bytes), (5, 1 << 20));
+        assert_eq!((stat.read_ns, stat.write_ns), (9_000_000, 7_000_000));
     }
 }

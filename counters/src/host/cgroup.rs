@@ -1,4 +1,4 @@
-//! CPU throttling by control groups, version 2.
+//! Control groups of version 2: CPU throttling, huge pages and pressure stalls.
 
 use std::{
     fmt, io,
@@ -59,6 +59,46 @@ impl Cgroup {
                 periods: text::keyed(text, "nr_throttled")?,
                 throttled_ns: text::keyed(text, "throttled_usec")?.checked_mul(1000)?,
             })
+        })
+    }
+
+    /// The lowest group that holds both.
+    pub fn common_ancestor(self, other: &Self) -> Option<Self> {
+        let path = (other.path.ancestors()).find(|path| self.path.starts_with(path))?;
+        Some(Self {
+            path: path.to_owned(),
+            ..self
+        })
+    }
+
+    /// Whether it holds the whole machine.
+    pub fn is_root(&self) -> bool {
+        self.path.as_os_str().is_empty()
+    }
+
+    /// The processes in it, and in the groups of threads below it.
+    pub fn processes(&self) -> io::Result<Vec<i32>> {
+        text::parsed(&self.file("cgroup.procs"), |text| {
+            text.lines().map(|pid| pid.parse().ok()).collect()
+        })
+    }
+
+    /// Its private and shared memory in transparent huge pages.
+    pub fn transparent_huge_bytes(&self) -> io::Result<u64> {
+        text::parsed(&self.file("memory.stat"), |text| {
+            Some(text::keyed(text, "anon_thp")? + text::keyed(text, "shmem_thp").unwrap_or(0))
+        })
+    }
+
+    /// The time in which some of its tasks waited for `resource`: `cpu`, `memory` or `io`.
+    pub fn stalled_ns(&self, resource: &str) -> io::Result<u64> {
+        text::parsed(&self.file(&format!("{resource}.pressure")), |text| {
+            let some = text.lines().find(|line| line.starts_with("some "))?;
+            some.split_once("total=")?
+                .1
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(1000)
         })
     }
 

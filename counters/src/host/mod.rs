@@ -19,5 +19,5 @@ pub use block::BlockStat;
 pub use cgroup::{Cgroup, Throttling};
 pub use kvm_stats::{ExitCounts, KvmDebugStats, KvmStatsFile};
 pub use net::{Interface, interface_by_index, interfaces};
-pub use task::{SchedFile, SchedStat, TaskIo, TaskStat, busy_ticks};
+pub use task::{SchedFile, SchedStat, TaskIo, TaskMemory, TaskStat, busy_ticks};
 pub use topology::{Cpu, Topology};

@@ -15,18 +15,34 @@ pub struct Interface {
     pub tx_bytes: u64,
     /// Packets sent.
     pub tx_packets: u64,
+    /// Packets that were dropped on their way in.
+    pub rx_dropped: u64,
+    /// Packets that were dropped on their way out.
+    pub tx_dropped: u64,
 }
 
 /// The interfaces in the network namespace of `task`, a folder under `/proc`, by name.
 pub fn interfaces(task: &Path) -> io::Result<HashMap<String, Interface>> {
     let row = |line: &str| {
         let (name, numbers) = line.rsplit_once(':')?;
-        let [rx_bytes, rx_packets, .., tx_bytes, tx_packets] = text::numbers::<10>(numbers)?;
+        let [
+            rx_bytes,
+            rx_packets,
+            _,
+            rx_dropped,
+            ..,
+            tx_bytes,
+            tx_packets,
+            _,
+            tx_dropped,
+        ] = text::numbers::<12>(numbers)?;
         let interface = Interface {
             rx_bytes,
             rx_packets,
             tx_bytes,
             tx_packets,
+            rx_dropped,
+            tx_dropped,
         };
         Some((name.trim().to_owned(), interface))
     };
@@ -57,6 +73,7 @@ mod tests {
         let tap = interfaces(root.path()).unwrap()["tap0"];
         assert_eq!((tap.rx_bytes, tap.rx_packets), (1_000_000_000, 10));
         assert_eq!((tap.tx_bytes, tap.tx_packets), (2000, 20));
+        assert_eq!((tap.rx_dropped, tap.tx_dropped), (1, 2));
         assert_eq!(interface_by_index(root.path(), 7).unwrap(), "tap0");
         assert_eq!(interface_by_index(root.path(), 8), None);
     }

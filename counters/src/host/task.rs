@@ -1,4 +1,4 @@
-//! Time and IO of one process or thread. A `task` is its folder under `/proc`.
+//! Time, memory and IO of one process or thread. A `task` is its folder under `/proc`.
 
 use std::{
     fs::File,
@@ -62,6 +62,8 @@ pub struct TaskStat {
     pub parent: i32,
     /// Its page faults, and those of the children that it has waited for.
     pub faults: u64,
+    /// Its own faults that waited for a disk.
+    pub major_faults: u64,
     /// Its clock ticks in user mode, and those children's.
     pub user_ticks: u64,
     /// The same in the kernel.
@@ -102,6 +104,7 @@ impl TaskStat {
             state: field(3)?.chars().next()?,
             parent: field(4)?.parse().ok()?,
             faults: sum(10..=13)?,
+            major_faults: sum(12..=12)?,
             user_ticks: sum(14..=14)? + sum(16..=16)?,
             system_ticks: sum(15..=15)? + sum(17..=17)?,
             start_ticks: field(22)?.parse().ok()?,
@@ -133,6 +136,31 @@ impl TaskIo {
                 call_write_bytes: text::keyed(text, "wchar")?,
                 storage_read_bytes: text::keyed(text, "read_bytes")?,
                 storage_write_bytes: text::keyed(text, "write_bytes")?,
+            })
+        })
+    }
+}
+
+/// A process's memory, from its `status`. A kernel thread has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskMemory {
+    /// In RAM, except for `hugetlb_bytes`.
+    pub resident_bytes: u64,
+    /// Private memory in swap.
+    pub swapped_bytes: u64,
+    /// In reserved huge pages.
+    pub hugetlb_bytes: u64,
+}
+
+impl TaskMemory {
+    /// Reads the file of `task`.
+    pub fn read(task: &Path) -> io::Result<Self> {
+        text::parsed(&task.join("status"), |text| {
+            let bytes = |key| text::keyed(text, key)?.checked_mul(1024);
+            Some(Self {
+                resident_bytes: bytes("VmRSS")?,
+                swapped_bytes: bytes("VmSwap")?,
+                hugetlb_bytes: bytes("HugetlbPages").unwrap_or(0),
             })
         })
     }

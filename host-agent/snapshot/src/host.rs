@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::blame::Tracing;
+
 /// The agent's own cost and losses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
@@ -33,6 +35,34 @@ pub struct Agent {
     pub refusals: u64,
     /// Callers that were no known VM.
     pub unknown_callers: u64,
+    /// Processes that it may not look at, and that may be VMs.
+    #[serde(default)]
+    pub hidden_processes: u64,
+    /// How much of the scheduler it has traced, if it divides steal by its causes.
+    pub tracing: Option<Tracing>,
+}
+
+/// A process that holds a KVM VM, and that the agent does not take for one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ignored {
+    /// Its id.
+    pub pid: i32,
+    /// The kind of cause.
+    pub cause: IgnoredCause,
+    /// The cause, in words.
+    pub explanation: String,
+}
+
+/// Why a VM is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IgnoredCause {
+    /// Its user is not trusted.
+    User,
+    /// Its program is no VMM that the agent knows.
+    Program,
+    /// The agent may not inspect it.
+    Unreadable,
 }
 
 /// Energy since the agent started, in microjoules.

@@ -8,16 +8,18 @@
 //! assert!(error.to_string().contains("version 99"));
 //! ```
 
+mod blame;
 mod host;
 mod seen;
 mod summary;
 mod text;
 mod vm;
 
+pub use blame::*;
 pub use host::*;
 pub use seen::Seen;
 use serde::{Deserialize, Serialize};
-pub use text::{is_active, printable};
+pub use text::{is_active, printable, printable_json};
 pub use vm::*;
 
 /// The version of the JSON form. Fields may be added without changing it.
@@ -41,6 +43,12 @@ pub struct Snapshot {
     pub energy: Seen<Energy>,
     /// The running VMs, oldest first.
     pub vms: Vec<Vm>,
+    /// The processes that hold a KVM VM, and are not among `vms`.
+    #[serde(default)]
+    pub ignored: Vec<Ignored>,
+    /// The last totals of VMs that have ended. Only a scrape gets them.
+    #[serde(skip)]
+    pub ended: Vec<Vm>,
 }
 
 /// Why some JSON cannot be read as a [`Snapshot`].

@@ -40,6 +40,12 @@ impl<T> Seen<T> {
     }
 }
 
+impl<T> Default for Seen<T> {
+    fn default() -> Self {
+        Self::hidden("the agent has not read it")
+    }
+}
+
 impl<T, E: Display> From<Result<T, E>> for Seen<T> {
     fn from(result: Result<T, E>) -> Self {
         result.map_or_else(Self::hidden, Self::Value)

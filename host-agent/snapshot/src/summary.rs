@@ -21,6 +21,9 @@ impl Vm {
             ("exits", self.exits.get().err()),
             ("throttling", self.throttled_ns.get().err()),
             ("energy", self.energy_uj.get().err()),
+            ("blame", self.blame.as_ref().and_then(|own| own.get().err())),
+            ("memory", self.memory.get().err()),
+            ("pressure", self.pressure.get().err()),
         ];
         let all = own
             .into_iter()

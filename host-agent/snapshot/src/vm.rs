@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Seen;
+use crate::{Blame, Seen, StealByCause};
 
 /// What a VM is called, by those who run it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +13,7 @@ pub struct Identity {
     pub name: String,
     /// `qemu`, `firecracker`, `cloud-hypervisor` or `declared`.
     pub vmm: String,
-    /// `libvirt`, `openstack` or `proxmox`.
+    /// `libvirt`, `openstack`, `kubevirt` or `proxmox`.
     pub manager: Option<String>,
     /// Its UUID, or its number under Proxmox.
     pub uuid: Option<String>,
@@ -21,13 +21,56 @@ pub struct Identity {
     pub project: Option<String>,
     /// The id of that project.
     pub project_id: Option<String>,
+    /// What its tenant calls it in OpenStack or KubeVirt.
+    pub instance_name: Option<String>,
+    /// Its OpenStack flavor.
+    pub flavor: Option<String>,
+    /// The OpenStack user who owns it.
+    pub user: Option<String>,
+    /// Its KubeVirt namespace.
+    pub namespace: Option<String>,
 }
 
-/// A running VM.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What a VM is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Its guest works, or is idle.
+    #[default]
+    Running,
+    /// Its VMM keeps the vCPUs out of the guest.
+    Paused,
+    /// Its VMM is stopped by a signal or a debugger.
+    Frozen,
+    /// Its VMM has exited.
+    Ended,
+}
+
+impl State {
+    /// Its name in JSON and in labels.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Frozen => "frozen",
+            Self::Ended => "ended",
+        }
+    }
+}
+
+/// A VM.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vm {
     /// Never used again while the agent runs.
     pub id: u64,
+    /// No other VM on any host has it, and it outlives a restart of the agent.
+    #[serde(default)]
+    pub unique_id: String,
+    /// When its VMM started, in seconds since 1970.
+    pub start_time: Option<u64>,
+    /// What it is doing.
+    #[serde(default)]
+    pub state: State,
     /// What it is called.
     #[serde(flatten)]
     pub identity: Identity,
@@ -57,6 +100,40 @@ pub struct Vm {
     pub nics: Vec<Device<NetIo>>,
     /// Its share of the CPU packages' energy, by the model.
     pub energy_uj: Seen<u64>,
+    /// The causes of its steal, if the agent is configured to find them.
+    pub blame: Option<Seen<Blame>>,
+    /// Its VMM's memory, the guest's included.
+    #[serde(default)]
+    pub memory: Seen<Memory>,
+    /// The time for which it was stalled.
+    #[serde(default)]
+    pub pressure: Seen<Pressure>,
+}
+
+/// The host's memory that a VM has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    /// In RAM, huge pages included.
+    pub resident_bytes: u64,
+    /// In swap, without the memory that it shares with other processes.
+    pub swapped_bytes: u64,
+    /// In reserved huge pages.
+    pub hugetlb_bytes: u64,
+    /// In transparent huge pages, if it has a control group of its own that counts memory.
+    pub transparent_huge_bytes: Option<u64>,
+    /// Page faults that waited for a disk.
+    pub major_faults: u64,
+}
+
+/// The time in which at least one of a VM's threads was stalled, by the kernel's PSI.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pressure {
+    /// For a CPU.
+    pub cpu_ns: u64,
+    /// For memory.
+    pub memory_ns: u64,
+    /// For IO.
+    pub io_ns: u64,
 }
 
 /// One vCPU.
@@ -74,6 +151,8 @@ pub struct Vcpu {
     pub events: Vec<EventCount>,
     /// Exits from guest mode, where the VMM keeps KVM's statistics open.
     pub exits: Option<Exits>,
+    /// Its part of [`Blame::steal_ns`].
+    pub steal_ns: Option<StealByCause>,
 }
 
 /// Run time and steal.
@@ -179,6 +258,10 @@ pub struct DiskIo {
     pub read_ops: Option<u64>,
     /// Writes, if the source counts them.
     pub write_ops: Option<u64>,
+    /// The time that all reads took, if the source knows it.
+    pub read_ns: Option<u64>,
+    /// The time that all writes took.
+    pub write_ns: Option<u64>,
 }
 
 /// Totals of a network interface.
@@ -192,6 +275,10 @@ pub struct NetIo {
     pub rx_packets: u64,
     /// Packets that it sent.
     pub tx_packets: u64,
+    /// Packets for the guest that the host dropped.
+    pub rx_dropped: Option<u64>,
+    /// Packets from the guest that the host dropped.
+    pub tx_dropped: Option<u64>,
 }
 
 impl<T> Device<T> {

@@ -1,8 +1,8 @@
 //! KVM's entry and exit tracepoints: their ids, and how to read an exit's record.
 
-use std::{ffi::CString, fs, io, ops::Range};
+use std::{ffi::CString, io, ops::Range};
 
-const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+use crate::tracefs::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tracepoints {
@@ -66,29 +66,19 @@ impl Tracepoints {
 
     /// Reads them from tracefs.
     pub fn find() -> io::Result<Self> {
-        let read = |name: &str| {
-            let from = |root: &str| fs::read_to_string(format!("{root}/events/kvm/{name}/format"));
-            from(TRACEFS[0]).or_else(|error| from(TRACEFS[1]).or(Err(error)))
-        };
-        Self::parse(&read("kvm_entry")?, &read("kvm_exit")?)
-            .ok_or(io::Error::other("kvm_exit has an unknown format"))
+        Self::parse(
+            &Format::read("kvm/kvm_entry")?,
+            &Format::read("kvm/kvm_exit")?,
+        )
+        .ok_or(io::Error::other("kvm_exit has an unknown format"))
     }
 
-    fn parse(entry: &str, exit: &str) -> Option<Self> {
-        let id = |format: &str| {
-            format
-                .lines()
-                .find_map(|line| line.strip_prefix("ID: ")?.parse().ok())
-        };
-        let offset = |name: &str| {
-            let (_, rest) = exit.split_once(&format!(" {name};\toffset:"))?;
-            rest.split_once(';')?.0.parse().ok()
-        };
+    fn parse(entry: &Format, exit: &Format) -> Option<Self> {
         Some(Self {
-            entry: id(entry)?,
-            exit: id(exit)?,
-            address: offset(EXIT.0)?,
-            reason: [offset(EXIT.1[0])?, offset(EXIT.1[1])?],
+            entry: entry.id()?,
+            exit: exit.id()?,
+            address: exit.offset(EXIT.0)?,
+            reason: [exit.offset(EXIT.1[0])?, exit.offset(EXIT.1[1])?],
         })
     }
 
@@ -122,7 +112,8 @@ fn a_mark_is_known_by_its_reason_whatever_the_flags() {
     let exit = format!(
         "ID: 9\n\tfield:u32 {reason};\toffset:8;\n\tfield:u32 {kind};\toffset:12;\n\tfield:u64 {address};\toffset:16;\n"
     );
-    let tracepoints = Tracepoints::parse("name: kvm_entry\nID: 8\n", &exit).unwrap();
+    let tracepoints =
+        Tracepoints::parse(&Format("name: kvm_entry\nID: 8\n".into()), &Format(exit)).unwrap();
     let address_of = |reason: u32| {
         let fields = [24, 0, 0, reason, marks[0][0], 0x4000, 0];
         tracepoints.mark_address(&fields.map(u32::to_le_bytes).concat())

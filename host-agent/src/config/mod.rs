@@ -9,7 +9,7 @@ mod file;
 mod policy;
 mod values;
 
-use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeSet, net::SocketAddr, num::NonZeroU32, path::PathBuf};
 
 pub use file::ConfigError;
 pub use policy::{Permissions, Policy};
@@ -37,6 +37,8 @@ pub struct Config {
     pub discovery: DiscoveryConfig,
     /// What is counted for the operator.
     pub metering: MeteringConfig,
+    /// Divides steal by its causes. Without this table, the scheduler is not traced.
+    pub blame: Option<BlameConfig>,
     /// How energy is measured and shared out.
     pub energy: EnergyConfig,
     /// What guests may ask for.
@@ -143,6 +145,25 @@ impl Default for MeteringConfig {
         Self {
             events: Vec::new(),
             modes: [Mode::GuestUser, Mode::GuestKernel, Mode::Host].into(),
+        }
+    }
+}
+
+/// `[blame]`. Above either rate, the agent traces only part of the time.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BlameConfig {
+    /// Context switches on the whole host. This limits the agent's CPU time.
+    pub switches_per_second: NonZeroU32,
+    /// Context switches on any one CPU. This limits the cost to the guests there.
+    pub switches_per_cpu_second: NonZeroU32,
+}
+
+impl Default for BlameConfig {
+    fn default() -> Self {
+        Self {
+            switches_per_second: const { NonZeroU32::new(50_000).unwrap() },
+            switches_per_cpu_second: const { NonZeroU32::new(2_000).unwrap() },
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Policy {
     energy: Option<bool>,
     exact_disks: Option<bool>,
     metering: Option<bool>,
+    blame: Option<bool>,
     /// Hardware counters on each CPU that the broker leaves to guests' vPMUs.
     pub reserved_for_vpmu: u8,
     rule: Vec<Rule>,
@@ -41,6 +42,7 @@ struct Rule {
     energy: Option<bool>,
     exact_disks: Option<bool>,
     metering: Option<bool>,
+    blame: Option<bool>,
 }
 
 /// An entry of `events`. There are no patterns and no list of forbidden names, because an event
@@ -85,6 +87,8 @@ pub struct Permissions {
     pub exact_disks: bool,
     /// Whether the operator's events are counted on it.
     pub metering: bool,
+    /// Whether it may read the causes of its steal.
+    pub blame: bool,
 }
 
 impl Policy {
@@ -106,6 +110,7 @@ impl Policy {
             energy: flag(|rule| rule.energy, self.energy).unwrap_or(false),
             exact_disks: flag(|rule| rule.exact_disks, self.exact_disks).unwrap_or(false),
             metering: flag(|rule| rule.metering, self.metering).unwrap_or(true),
+            blame: flag(|rule| rule.blame, self.blame).unwrap_or(true),
         }
     }
 }

@@ -127,6 +127,8 @@ impl FromStr for Users {
         match (first.trim().parse(), last.trim().parse()) {
             (Ok(first), Ok(last)) if first <= last => Ok(Self(first..=last)),
             (Ok(_), Ok(_)) => Err(format!("the range {text} runs backwards")),
+            // A container may have no /etc/passwd.
+            _ if text == "root" => Ok(Self(0..=0)),
             _ => match nix::unistd::User::from_name(text) {
                 Ok(Some(user)) => Ok(Self(user.uid.as_raw()..=user.uid.as_raw())),
                 Ok(None) => Err(format!("no user is called {text:?}")),

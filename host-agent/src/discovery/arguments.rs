@@ -58,7 +58,24 @@ mod tests {
     #[test]
     fn programs_are_recognised_after_an_upgrade() {
         assert_eq!(Vmm::of_program("qemu-kvm (deleted)"), Some(Vmm::Qemu));
+        assert_eq!(Vmm::of_program(".qemu-kvm-wrapped_"), Some(Vmm::Qemu));
         assert_eq!(Vmm::of_program("qemu-img"), None);
+    }
+
+    #[test]
+    fn a_kubevirt_vm_has_its_namespace() {
+        let names = |more| {
+            let line = format!("qemu -name guest=lab_web-1,debug-threads=on {more}");
+            let identity = parse("qemu-kvm", &line).identity;
+            identity.namespace.zip(identity.instance_name)
+        };
+        let expected = Some(("lab".to_owned(), "web-1".to_owned()));
+        assert_eq!(names("-smbios type=1,manufacturer=KubeVirt"), expected);
+        assert_eq!(
+            names("-object secret,file=/var/run/kubevirt-private/key"),
+            expected
+        );
+        assert_eq!(names("-m 512"), None);
     }
 
     #[test]

@@ -25,6 +25,11 @@ impl Vmm {
     pub fn of_program(name: &str) -> Option<Self> {
         // The kernel adds this suffix when an upgrade has replaced a running program's file.
         let name = name.trim_end_matches(" (deleted)");
+        // NixOS puts a script in a program's place, and calls the program `.NAME-wrapped`.
+        let name = name
+            .trim_start_matches('.')
+            .trim_end_matches('_')
+            .trim_end_matches("-wrapped");
         if name.starts_with("qemu-system-") || matches!(name, "qemu-kvm" | "kvm") {
             Some(Self::Qemu)
         } else if name.starts_with("firecracker") {

@@ -20,8 +20,8 @@ pub struct Domain {
     pub name: String,
     /// Its UUID.
     pub uuid: String,
-    /// The name and id of its OpenStack project.
-    pub project: Option<(String, String)>,
+    /// The names that OpenStack has given it.
+    pub openstack: Identity,
     /// The address of its vsock device, even one that was plugged in later.
     pub cid: Option<u32>,
     /// The target names of the disks that libvirt has statistics for, such as `vda`.
@@ -60,7 +60,7 @@ impl Domain {
         let mut found = Self {
             name: descend(domain, &["name"])?.text()?.to_owned(),
             uuid: descend(domain, &["uuid"])?.text()?.to_owned(),
-            project: project(domain),
+            openstack: openstack(domain).unwrap_or_default(),
             cid: cid.and_then(|cid| cid.attribute("address")?.parse().ok()),
             has_own_arguments: taints.any(|taint| taint.attribute("flag") == Some("custom-argv")),
             ..Self::default()
@@ -122,8 +122,7 @@ impl Domain {
 
     /// What the domain is called.
     pub fn identity(&self) -> Identity {
-        let (project, project_id) = self.project.clone().unzip();
-        let manager = if project.is_some() {
+        let manager = if self.openstack.project.is_some() {
             "openstack"
         } else {
             "libvirt"
@@ -133,13 +132,12 @@ impl Domain {
             vmm: "qemu".into(),
             manager: Some(manager.into()),
             uuid: Some(self.uuid.clone()),
-            project,
-            project_id,
+            ..self.openstack.clone()
         }
     }
 }
 
-fn project(domain: Node) -> Option<(String, String)> {
+fn openstack(domain: Node) -> Option<Identity> {
     let is_novas = |node: &Node| {
         node.tag_name()
             .namespace()
@@ -147,8 +145,16 @@ fn project(domain: Node) -> Option<(String, String)> {
     };
     let instance = descend(domain, &["metadata"])?.children().find(is_novas)?;
     let project = descend(instance, &["owner", "project"])?;
-    let name = project.text().unwrap_or_default();
-    Some((name.into(), project.attribute("uuid")?.into()))
+    let text = |path| Some(descend(instance, path)?.text()?.to_owned());
+    let flavor = descend(instance, &["flavor"]).and_then(|flavor| flavor.attribute("name"));
+    Some(Identity {
+        project: Some(project.text().unwrap_or_default().into()),
+        project_id: Some(project.attribute("uuid")?.into()),
+        instance_name: text(&["name"]),
+        flavor: flavor.map(Into::into),
+        user: text(&["owner", "user"]),
+        ..Identity::default()
+    })
 }
 
 /// Follows element names, in whatever namespace.
@@ -167,7 +173,8 @@ mod tests {
         <name>a&amp;b</name><uuid>1-2</uuid>
         <metadata><app:instance xmlns:app='urn:other'/><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1'>
           <nova:name>web</nova:name>
-          <nova:owner><nova:project uuid='9f'>physics</nova:project></nova:owner>
+          <nova:flavor name='m1.small'/>
+          <nova:owner><nova:user uuid='7c'>admin</nova:user><nova:project uuid='9f'>physics</nova:project></nova:owner>
         </nova:instance></metadata>
         <devices><disk><source file='/a'/><target dev='vda'/></disk><disk><target dev='sr0'/></disk>
           <vsock model='virtio'><cid auto='yes' address='5'/></vsock></devices>
@@ -178,7 +185,14 @@ mod tests {
         let expected = Domain {
             name: "a&b".into(),
             uuid: "1-2".into(),
-            project: Some(("physics".into(), "9f".into())),
+            openstack: Identity {
+                project: Some("physics".into()),
+                project_id: Some("9f".into()),
+                instance_name: Some("web".into()),
+                flavor: Some("m1.small".into()),
+                user: Some("admin".into()),
+                ..Identity::default()
+            },
             cid: Some(5),
             disks: vec!["vda".into()],
             storage: Storage {

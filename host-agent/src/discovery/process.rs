@@ -91,6 +91,19 @@ impl Process {
         Ok(now.saturating_sub(started))
     }
 
+    /// A name that no other process on any host has, now or later.
+    pub fn unique_id(&self) -> io::Result<String> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let started = TaskStat::read(&self.folder)?.start_ticks;
+        Ok(format!("{boot:.8}-{}-{started}", self.pid))
+    }
+
+    /// Whether one of its threads sleeps on a lock or a condition.
+    pub fn waits_on_futex(&self, thread: i32) -> bool {
+        let call = fs::read_to_string(self.task(thread).join("syscall")).unwrap_or_default();
+        (call.split(' ').next()).is_some_and(|number| number.parse() == Ok(libc::SYS_futex))
+    }
+
     /// Opens `path` as the process would resolve it. Symbolic links cannot lead out of its root.
     pub fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;

@@ -44,6 +44,14 @@ pub(super) fn parse(arguments: &[String]) -> Command {
     let proxmox_id = line.values("id").last();
     identity.manager = proxmox_id.map(|_| "proxmox".into());
     identity.uuid = proxmox_id.or(line.values("uuid").last()).map(Into::into);
+    // KubeVirt calls a domain NAMESPACE_NAME, and neither part can hold an underscore.
+    let is_kubevirts = |word: &String| word.contains("/run/kubevirt") || word.contains("=KubeVirt");
+    if let Some((namespace, name)) = identity.name.split_once('_')
+        && arguments.iter().any(is_kubevirts)
+    {
+        (identity.namespace, identity.instance_name) = (Some(namespace.into()), Some(name.into()));
+        identity.manager = Some("kubevirt".into());
+    }
     command
 }
 

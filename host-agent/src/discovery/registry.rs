@@ -10,8 +10,9 @@ use std::{
 
 use parking_lot::Mutex;
 use tracing::{info, warn};
+use vpapi_snapshot::{Ignored, IgnoredCause};
 
-use super::{Descriptors, Process, Vmm};
+use super::{Descriptors, Process, UnknownVmms, Vmm, ended::Ended};
 use crate::{
     config::{Declared, DiscoveryConfig},
     vm::Vm,
@@ -39,6 +40,8 @@ pub enum Rejection {
 pub struct Scan {
     /// By process id.
     pub candidates: BTreeMap<i32, Vmm>,
+    /// The processes that run any other program, except for the agent.
+    pub others: Vec<i32>,
     /// How many processes hide their program from the agent.
     pub hidden: usize,
 }
@@ -52,7 +55,8 @@ pub fn scan_proc(config: &DiscoveryConfig, known: impl Fn(i32) -> bool) -> Scan 
             continue;
         };
         match vmm_of(&entry.path()) {
-            Ok(vmm) => found.candidates.extend(vmm.map(|vmm| (pid, vmm))),
+            Ok(Some(vmm)) => drop(found.candidates.insert(pid, vmm)),
+            Ok(None) => found.others.push(pid),
             Err(error) => {
                 found.hidden += usize::from(error.kind() == io::ErrorKind::PermissionDenied)
             }
@@ -62,6 +66,8 @@ pub fn scan_proc(config: &DiscoveryConfig, known: impl Fn(i32) -> bool) -> Scan 
         let pid = declared_pid(declared).filter(|&pid| !known(pid));
         (found.candidates).extend(pid.map(|pid| (pid, Vmm::Declared(declared.clone()))));
     }
+    let agent = std::process::id().cast_signed();
+    (found.others).retain(|pid| *pid != agent && !found.candidates.contains_key(pid));
     found
 }
 
@@ -98,14 +104,20 @@ pub struct Changes {
 pub struct Registry {
     vms: Mutex<BTreeMap<i32, Arc<Vm>>>,
     search: Mutex<Search>,
+    unknown: Mutex<UnknownVmms>,
+    /// Those that have ended.
+    pub ended: Mutex<Ended>,
 }
 
 #[derive(Default)]
 struct Search {
     began: Option<Instant>,
     last_id: u64,
-    /// What was last logged about each rejected process.
-    rejected: HashMap<i32, String>,
+    /// The VMMs that it rejected.
+    rejected: HashMap<i32, Ignored>,
+    /// As in its [`Scan`].
+    others: Vec<i32>,
+    hidden: usize,
 }
 
 impl Registry {
@@ -141,8 +153,23 @@ impl Registry {
             vms.remove(&vm.process.pid());
             drop(vms);
             info!(vm = ?vm.last_layout().identity.name, "the VM is gone");
+            if !vm.process.is_alive() {
+                self.ended.lock().add(vm.describe_ended());
+            }
             vm.close();
         }
+    }
+
+    /// The VMs that the latest search left out, and how many processes it could not look at.
+    pub fn ignored(&self) -> (Vec<Ignored>, usize) {
+        let search = self.search.lock();
+        let mut ignored: Vec<_> = search.rejected.values().cloned().collect();
+        let (others, hidden) = (search.others.clone(), search.hidden);
+        // A guest that calls for the first time waits for this lock.
+        drop(search);
+        ignored.extend(self.unknown.lock().among(Path::new("/proc"), &others));
+        ignored.sort_by_key(|vm| vm.pid);
+        (ignored, hidden)
     }
 
     /// How long ago the latest search began. `None` before the first, and during any.
@@ -164,12 +191,10 @@ impl Registry {
         let mut gone: Vec<_> = self.vms.lock().values().cloned().collect();
         gone.retain(|vm| !vm.process.is_alive() || !still_trusted(vm, config));
         gone.iter().for_each(|vm| self.remove(vm));
-        let candidates = scan_proc(config, |pid| self.vms.lock().contains_key(&pid)).candidates;
-        search
-            .rejected
-            .retain(|pid, _| candidates.contains_key(pid));
-        let mut new = Vec::new();
-        for (pid, vmm) in candidates {
+        let scan = scan_proc(config, |pid| self.vms.lock().contains_key(&pid));
+        (search.others, search.hidden) = (scan.others, scan.hidden);
+        let (logged, mut new) = (std::mem::take(&mut search.rejected), Vec::new());
+        for (pid, vmm) in scan.candidates {
             match Self::examine(search.last_id + 1, pid, vmm, config) {
                 Ok(vm) => {
                     search.last_id = vm.id;
@@ -181,10 +206,20 @@ impl Registry {
                 }
                 Err(Rejection::NoKvm) => {}
                 Err(rejection) => {
-                    let cause = rejection.to_string();
-                    if search.rejected.insert(pid, cause.clone()).as_ref() != Some(&cause) {
-                        warn!(pid, "a VMM is ignored: {cause}");
+                    let cause = match rejection {
+                        Rejection::User(_) => IgnoredCause::User,
+                        _ => IgnoredCause::Unreadable,
+                    };
+                    let explanation = rejection.to_string();
+                    let ignored = Ignored {
+                        pid,
+                        cause,
+                        explanation,
+                    };
+                    if logged.get(&pid) != Some(&ignored) {
+                        warn!(pid, "a VMM is ignored: {rejection}");
                     }
+                    search.rejected.insert(pid, ignored);
                 }
             }
         }

@@ -1,6 +1,6 @@
-//! `virDomainBlockStats`, spoken to libvirt's read-only socket. Its wire format never changes.
+//! `virDomainBlockStatsFlags`, spoken to libvirt's read-only socket. Its wire format never changes.
 
-use std::io;
+use std::{collections::HashMap, io};
 
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -20,9 +20,12 @@ const SOCKETS: [&str; 2] = [
 const PROGRAM: u32 = 0x2000_8086;
 const CONNECT_OPEN: u32 = 1;
 const CONNECT_CLOSE: u32 = 2;
-const DOMAIN_BLOCK_STATS: u32 = 64;
 const AUTH_LIST: u32 = 66;
 const AUTH_POLKIT: u32 = 70;
+const DOMAIN_BLOCK_STATS_FLAGS: u32 = 243;
+const MOST_PARAMETERS: u32 = 16;
+/// The type of a parameter that is a signed number of 64 bits.
+const LONG_LONG: u32 = 3;
 const POLKIT: [u8; 4] = [0, 0, 0, 2];
 const READ_ONLY: u32 = 1;
 const HEADER: usize = 28;
@@ -56,29 +59,41 @@ async fn query(
             .text(&domain.name)
             .bytes(&uuid.to_be_bytes())
             .word(0)
-            .text(disk);
-        let io = call(&mut stream, DOMAIN_BLOCK_STATS, which)
-            .await?
-            .and_then(|reply| {
-                // A count that the hypervisor lacks is -1.
-                let count = |index: usize| {
-                    let bytes = reply.get(index * 8..)?.first_chunk()?;
-                    u64::try_from(i64::from_be_bytes(*bytes)).ok()
-                };
-                let (read_bytes, write_bytes) =
-                    count(1).zip(count(3)).ok_or(io::ErrorKind::InvalidData)?;
-                Ok(DiskIo {
-                    read_bytes,
-                    write_bytes,
-                    read_ops: count(0),
-                    write_ops: count(2),
-                })
-            });
+            .text(disk)
+            .word(MOST_PARAMETERS)
+            .word(0);
+        let reply = call(&mut stream, DOMAIN_BLOCK_STATS_FLAGS, which).await?;
+        let io = reply.and_then(|reply| Ok(disk_io(&reply).ok_or(io::ErrorKind::InvalidData)?));
         disks.push(Device::new(disk, "libvirt", io.into()));
     }
     // Without this, the daemon logs an error.
     call(&mut stream, CONNECT_CLOSE, Xdr::default()).await??;
     Ok(disks)
+}
+
+/// The reply is a list of parameters, each with its name, its type and its value.
+fn disk_io(mut reply: &[u8]) -> Option<DiskIo> {
+    fn word(bytes: &mut &[u8]) -> Option<u32> {
+        Some(u32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?))
+    }
+    let mut counts = HashMap::new();
+    for _ in 0..word(&mut reply)? {
+        let length = word(&mut reply)? as usize;
+        let name = &reply.split_off(..length.next_multiple_of(4))?[..length];
+        word(&mut reply).filter(|&kind| kind == LONG_LONG)?;
+        let value = i64::from_be_bytes(reply.split_off(..8)?.try_into().ok()?);
+        counts.insert(name, value);
+    }
+    // A count that the hypervisor lacks is missing, or -1.
+    let count = |name: &str| u64::try_from(*counts.get(name.as_bytes())?).ok();
+    Some(DiskIo {
+        read_bytes: count("rd_bytes")?,
+        write_bytes: count("wr_bytes")?,
+        read_ops: count("rd_operations"),
+        write_ops: count("wr_operations"),
+        read_ns: count("rd_total_times"),
+        write_ns: count("wr_total_times"),
+    })
 }
 
 /// The outer error is the connection's, and the inner one libvirt's.
@@ -157,17 +172,23 @@ mod tests {
     #[tokio::test]
     async fn one_disks_error_spoils_no_other() {
         let error = [&words(&[8, 10, 1, 4])[..], b"gone", &words(&[2, 0])].concat();
+        let counts = [
+            ("wr_bytes", 512),
+            ("wr_operations", -1),
+            ("rd_bytes", 4096),
+            ("rd_operations", 3),
+        ];
+        let parameters = counts
+            .into_iter()
+            .fold(Xdr::default().word(4), |list, (name, count)| {
+                list.text(name).word(3).bytes(&i64::to_be_bytes(count))
+            });
         let script = [
             message(66, 1, 0, &words(&[1, 2])),
             message(70, 1, 0, &words(&[1])),
             message(1, 1, 0, &[]),
-            message(64, 1, 1, &error),
-            message(
-                64,
-                1,
-                0,
-                &[3, 4096, -1, 512, -1].map(i64::to_be_bytes).concat(),
-            ),
+            message(243, 1, 1, &error),
+            message(243, 1, 0, &parameters.word(4).0),
             message(2, 1, 0, &[]),
         ]
         .concat();
@@ -193,6 +214,7 @@ mod tests {
                 b"web\0",
                 &words(&[1, 2, 3, 4, 0, 3]),
                 disk,
+                &words(&[16, 0]),
             ]
             .concat()
         };
@@ -200,8 +222,8 @@ mod tests {
             (66, vec![]),
             (70, vec![]),
             (1, open),
-            (64, which(b"vda\0")),
-            (64, which(b"vdb\0")),
+            (243, which(b"vda\0")),
+            (243, which(b"vdb\0")),
             (2, vec![]),
         ];
         assert_eq!(

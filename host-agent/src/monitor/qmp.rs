@@ -29,6 +29,8 @@ struct Stats {
     wr_bytes: u64,
     rd_operations: u64,
     wr_operations: u64,
+    rd_total_time_ns: Option<u64>,
+    wr_total_time_ns: Option<u64>,
 }
 
 pub(super) async fn disks(vm: &Vm) -> io::Result<Vec<Device<DiskIo>>> {
@@ -81,6 +83,8 @@ async fn query(stream: impl AsyncRead + AsyncWrite) -> io::Result<Vec<Device<Dis
             write_bytes: stats.wr_bytes,
             read_ops: Some(stats.rd_operations),
             write_ops: Some(stats.wr_operations),
+            read_ns: stats.rd_total_time_ns,
+            write_ns: stats.wr_total_time_ns,
         };
         Some(Device::new(name, "qmp", Seen::Value(io)))
     };

@@ -3,22 +3,24 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use nix::time::ClockId;
 use tokio::{runtime::Handle, task::JoinError};
-use vpapi_counters::host::{ExitCounts, TaskStat, Topology};
-use vpapi_snapshot::{self as shown, Count, EventCount, Exits, Place, Seen, Snapshot};
+use vpapi_counters::host::Topology;
+use vpapi_snapshot::{self as shown, Place, Seen, Snapshot, State};
 
 use super::own_cost;
 use crate::{
     agent::Agent,
-    energy::EnergyTotals,
     monitor,
     units::nanos,
     vm::{Layout, Namespaces, Vm},
 };
+
+/// A VM counts as paused if no vCPU has run for this long.
+const PAUSED_FOR: Duration = Duration::from_millis(20);
 
 /// The host and its VMs as of now.
 pub async fn snapshot(agent: &Arc<Agent>) -> Result<Snapshot, JoinError> {
@@ -45,7 +47,13 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
     let (mut found, mut answers, mut counters) = (Vec::new(), Vec::new(), 0);
     for vm in agent.registry.vms() {
         let layout = vm.last_layout();
-        let shown = describe(&vm, &layout, &topology, &energy, &mut namespaces);
+        let mut shown = vm.describe(&layout, &topology, &mut namespaces);
+        shown.energy_uj = energy.of_vm(vm.id).into();
+        match &agent.blame {
+            Some(Ok(blame)) => blame.divide(&vm, &shown),
+            Some(Err(cause)) => shown.blame = Some(Seen::hidden(cause)),
+            None => {}
+        }
         answers.extend((ask_vmm && !shown.frozen).then(|| monitor::ask(&vm)));
         counters += layout
             .vcpus
@@ -54,6 +62,7 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
             .sum::<usize>();
         found.push((vm, layout, shown));
     }
+    mark_paused(&mut found);
     answers
         .into_iter()
         .for_each(|answer| Handle::current().block_on(answer));
@@ -63,9 +72,15 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
     }
     // A VM that has ended may have left its process id to another, whose figures were read.
     found.retain(|(vm, ..)| vm.is_open());
-    let mut vms: Vec<_> = found.into_iter().map(|(.., shown)| shown).collect();
+    let (found, mut vms): (Vec<_>, Vec<_>) =
+        found.into_iter().map(|(vm, _, shown)| (vm, shown)).unzip();
     mark_shared_cores(&mut vms, &topology);
-    make_names_unique(&mut vms);
+    let tracing = agent.blame().map(|blame| blame.show(&mut vms));
+    found
+        .iter()
+        .zip(&mut vms)
+        .for_each(|(vm, shown)| vm.remember(shown));
+    let (ignored, hidden) = agent.registry.ignored();
 
     Snapshot {
         version: shown::VERSION,
@@ -74,93 +89,34 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
         agent: shown::Agent {
             metering_counters: counters as u64,
             collection_ns: nanos(began.elapsed()),
+            hidden_processes: hidden as u64,
+            tracing,
             ..own_cost::read(agent)
         },
         energy: energy.host.clone(),
         vms,
+        ignored,
+        ended: Vec::new(),
     }
 }
 
-/// Everything about one VM except its disks, which may need a query to its VMM.
-fn describe(
-    vm: &Vm,
-    layout: &Layout,
-    topology: &Topology,
-    energy: &EnergyTotals,
-    namespaces: &mut Namespaces,
-) -> shown::Vm {
-    let exits: Vec<_> = layout.vcpus.iter().map(|vcpu| vcpu.exits()).collect();
-    let vcpus = layout
-        .vcpus
-        .iter()
-        .zip(&exits)
-        .map(|(vcpu, exits)| shown::Vcpu {
-            index: vcpu.index(),
-            thread: vcpu.thread,
-            time: vcpu.time().into(),
-            place: vcpu.cpu().map(|cpu| Place {
-                cpu,
-                node: topology.0.get(&cpu).and_then(|cpu| cpu.node),
-                shares_core: false,
-            }),
-            events: vcpu.counters.lock().read(),
-            exits: exits.as_ref().map(show_exits),
-        });
-    let vcpus: Vec<_> = vcpus.collect();
-    let times: Vec<_> = vcpus
-        .iter()
-        .filter_map(|vcpu| Some((vcpu.thread, *vcpu.time.value()?)))
-        .collect();
-    let stat = TaskStat::read(vm.process.folder());
-    shown::Vm {
-        id: vm.id,
-        identity: layout.identity.clone(),
-        pid: vm.process.pid(),
-        cid: layout.cid,
-        frozen: stat
-            .as_ref()
-            .is_ok_and(|stat| matches!(stat.state, 'T' | 't')),
-        vcpu_count: layout.vcpu_count(),
-        time: vm.total_time(&times).into(),
-        host_overhead_ns: stat.and_then(|stat| vm.host_overhead_ns(&stat)).into(),
-        events: sum_events(&vcpus),
-        exits: vm.exits(&exits).map(|exits| show_exits(&exits)).into(),
-        throttled_ns: vm.throttled_ns(layout).into(),
-        disks: Vec::new(),
-        nics: vm.nics(layout, namespaces),
-        energy_uj: energy.of_vm(vm.id).into(),
-        vcpus,
+/// A running vCPU may wait for its VMM too, but not for long.
+fn mark_paused(found: &mut [(Arc<Vm>, Arc<Layout>, shown::Vm)]) {
+    let seems_paused = |(vm, layout, shown): &(Arc<Vm>, Arc<Layout>, shown::Vm)| {
+        shown.state == State::Running && vm.seems_paused(layout)
+    };
+    let likely: Vec<_> = found.iter_mut().filter(|own| seems_paused(own)).collect();
+    if !likely.is_empty() {
+        std::thread::sleep(PAUSED_FOR);
     }
-}
-
-fn show_exits(exits: &ExitCounts) -> Exits {
-    let reasons = exits
-        .reasons
-        .iter()
-        .map(|(reason, count)| ((*reason).to_owned(), *count));
-    Exits {
-        total: exits.total,
-        reasons: reasons.collect(),
+    for own in likely {
+        let mut times = own.1.vcpus.iter().zip(&own.2.vcpus);
+        if times.all(|(now, before)| now.time().ok().as_ref() == before.time.value())
+            && seems_paused(own)
+        {
+            own.2.state = State::Paused;
+        }
     }
-}
-
-/// A sum is visible only if every vCPU's part is.
-fn sum_events(vcpus: &[shown::Vcpu]) -> Vec<EventCount> {
-    let mut sums: Vec<EventCount> = Vec::new();
-    for part in vcpus.iter().flat_map(|vcpu| &vcpu.events) {
-        let same = |sum: &&mut EventCount| sum.event == part.event && sum.mode == part.mode;
-        let Some(sum) = sums.iter_mut().find(same) else {
-            sums.push(part.clone());
-            continue;
-        };
-        let add = |a: &Count, b: &Count| Count {
-            value: a.value.saturating_add(b.value),
-            enabled_ns: a.enabled_ns + b.enabled_ns,
-            running_ns: a.running_ns + b.running_ns,
-        };
-        sum.count = Seen::from(sum.count.get().and_then(|a| Ok(add(a, part.count.get()?))));
-    }
-    sums
 }
 
 fn mark_shared_cores(vms: &mut [shown::Vm], topology: &Topology) {
@@ -182,9 +138,8 @@ fn mark_shared_cores(vms: &mut [shown::Vm], topology: &Topology) {
     }
 }
 
-/// Two series with the same labels would spoil a scrape, so where VMs share a name, the newer ones
-/// get their pid appended.
-fn make_names_unique(vms: &mut [shown::Vm]) {
+/// For people to tell them apart: where VMs share a name, the newer ones get their pid appended.
+pub fn make_names_unique(vms: &mut [shown::Vm]) {
     let mut taken = HashSet::new();
     for vm in vms {
         while !taken.insert(shown::printable(&vm.identity.name).into_owned()) {

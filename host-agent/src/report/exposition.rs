@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
-use vpapi_snapshot::printable;
+use vpapi_snapshot::{Waits, printable};
 
 /// A metric's name and help. It is a counter if the name ends in `_total`.
 pub(super) type Metric = (&'static str, &'static str);
@@ -46,18 +46,41 @@ impl Labels {
 pub(super) struct Page(BTreeMap<&'static str, String>);
 
 impl Page {
-    pub(super) fn put(&mut self, (name, help): Metric, labels: &Labels, value: Number) {
-        let text = self.0.entry(name).or_insert_with(|| {
-            let kind = if name.ends_with("_total") {
-                "counter"
-            } else {
-                "gauge"
-            };
-            format!("# HELP vpapi_{name} {help}.\n# TYPE vpapi_{name} {kind}\n")
-        });
+    pub(super) fn put(&mut self, metric: Metric, labels: &Labels, value: Number) {
+        let kind = if metric.0.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        self.sample(metric, kind, "", labels, value);
+    }
+
+    pub(super) fn put_histogram(&mut self, metric: Metric, labels: &Labels, waits: &Waits) {
+        let limits = Waits::LIMITS_NS.map(|ns| (ns as f64 / 1e9).to_string());
+        let buckets = limits.iter().map(String::as_str).zip(waits.at_most);
+        let mut put = |suffix, labels: &Labels, value| {
+            self.sample(metric, "histogram", suffix, labels, value)
+        };
+        for (limit, count) in buckets.chain([("+Inf", waits.count)]) {
+            put("_bucket", &labels.with("le", limit), Number::Whole(count));
+        }
+        put("_sum", labels, Number::Nano(waits.total_ns));
+        put("_count", labels, Number::Whole(waits.count));
+    }
+
+    fn sample(
+        &mut self,
+        (name, help): Metric,
+        kind: &str,
+        suffix: &str,
+        labels: &Labels,
+        value: Number,
+    ) {
+        let heading = || format!("# HELP vpapi_{name} {help}.\n# TYPE vpapi_{name} {kind}\n");
+        let text = self.0.entry(name).or_insert_with(heading);
         let written = match labels.0.as_str() {
-            "" => writeln!(text, "vpapi_{name} {value}"),
-            labels => writeln!(text, "vpapi_{name}{{{labels}}} {value}"),
+            "" => writeln!(text, "vpapi_{name}{suffix} {value}"),
+            labels => writeln!(text, "vpapi_{name}{suffix}{{{labels}}} {value}"),
         };
         written.expect("a string takes any text");
     }

@@ -5,5 +5,5 @@ mod exposition;
 mod own_cost;
 mod prometheus;
 
-pub use collect::snapshot;
+pub use collect::{make_names_unique, snapshot};
 pub use prometheus::render;

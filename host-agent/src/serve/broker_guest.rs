@@ -127,13 +127,21 @@ impl Guest for BrokerGuest {
 
     fn figures(&self) -> Vec<FigureInfo> {
         self.permissions()
-            .map(|permissions| figures::list(&permissions))
+            .map(|permissions| figures::list(&permissions, self.agent.blame().is_some()))
             .unwrap_or_default()
     }
 
     fn figure(&self, name: &str) -> Result<Figure, Refusal> {
         let permissions = self.permissions()?;
         let disks = || self.disks(&permissions);
-        figures::read(&self.vm, &permissions, &self.agent.energy(), name, disks)
+        let steal = |cause| self.agent.blame()?.steal_ns(&self.vm, cause);
+        figures::read(
+            &self.vm,
+            &permissions,
+            &self.agent.energy(),
+            name,
+            disks,
+            steal,
+        )
     }
 }

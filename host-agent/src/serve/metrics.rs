@@ -1,9 +1,21 @@
-//! `/metrics`, over HTTP.
+//! `/metrics` and `/healthz`, over HTTP.
 
-use std::{convert::Infallible, fs, io, net::SocketAddr, sync::Arc};
+use std::{
+    fs,
+    io::{self, Write},
+    net::SocketAddr,
+    sync::Arc,
+    time::Instant,
+};
 
+use flate2::{Compression, write::GzEncoder};
+use http_body_util::Full;
 use hyper::{
-    Method, Response, StatusCode, header::CONTENT_TYPE, server::conn::http1, service::service_fn,
+    HeaderMap, Method, Response, StatusCode,
+    body::Bytes,
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, VARY},
+    server::conn::http1,
+    service::service_fn,
 };
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
@@ -48,16 +60,16 @@ async fn serve_connection(agent: Arc<Agent>, stream: TcpStream) -> io::Result<()
         async move {
             let (status, text) = match (request.method(), request.uri().path()) {
                 (&Method::GET | &Method::HEAD, "/metrics") => metrics(&agent, ports).await,
-                (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
+                (&Method::GET | &Method::HEAD, "/healthz") => (StatusCode::OK, "ok\n".into()),
+                (_, "/metrics" | "/healthz") => {
+                    (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
+                }
                 _ => (
                     StatusCode::NOT_FOUND,
                     "the metrics are at /metrics\n".into(),
                 ),
             };
-            let response = Response::builder().status(status);
-            let response =
-                response.header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
-            Ok::<_, Infallible>(response.body(text).expect("the header is valid"))
+            tokio::task::block_in_place(|| respond(status, text, request.headers()))
         }
     });
     let mut server = http1::Builder::new();
@@ -67,8 +79,29 @@ async fn serve_connection(agent: Arc<Agent>, stream: TcpStream) -> io::Result<()
     connection.await.map_err(io::Error::other)
 }
 
+fn respond(
+    status: StatusCode,
+    text: String,
+    request: &HeaderMap,
+) -> io::Result<Response<Full<Bytes>>> {
+    let mut response = Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .header(VARY, ACCEPT_ENCODING);
+    let mut body = text.into_bytes();
+    let accepted = request
+        .get(ACCEPT_ENCODING)
+        .and_then(|list| list.to_str().ok());
+    if accepted.is_some_and(|list| list.split(',').any(|coding| coding.trim() == "gzip")) {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&body)?;
+        (body, response) = (encoder.finish()?, response.header(CONTENT_ENCODING, "gzip"));
+    }
+    response.body(body.into()).map_err(io::Error::other)
+}
+
 async fn metrics(agent: &Arc<Agent>, ports: (u16, u16)) -> (StatusCode, String) {
-    let Ok(snapshot) = report::snapshot(agent).await else {
+    let Ok(mut snapshot) = report::snapshot(agent).await else {
         return (
             StatusCode::INTERNAL_SERVER_ERROR,
             "the agent could not take its readings\n".into(),
@@ -86,6 +119,9 @@ async fn metrics(agent: &Arc<Agent>, ports: (u16, u16)) -> (StatusCode, String) 
             .metrics
             .as_ref()
             .is_none_or(|metrics| metrics.per_vcpu);
+        snapshot.ended = agent.registry.ended.lock().scrape(Instant::now());
+        // A VM that ended just now may be in both lists.
+        (snapshot.vms).retain(|vm| snapshot.ended.iter().all(|ended| ended.id != vm.id));
         (StatusCode::OK, report::render(&snapshot, per_vcpu))
     })
 }

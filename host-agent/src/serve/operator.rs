@@ -35,11 +35,12 @@ impl OperatorListener {
 async fn answer(agent: Arc<Agent>, mut stream: UnixStream) -> io::Result<()> {
     let peer = Peer::of(&stream);
     // This comes first, since it finds the VMs.
-    let snapshot = report::snapshot(&agent).await?;
+    let mut snapshot = report::snapshot(&agent).await?;
     // A VMM that runs as root could be made to forward its guest here.
     if !peer.among_known(&agent).is_empty() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
+    report::make_names_unique(&mut snapshot.vms);
     let json = serde_json::to_vec(&snapshot)?;
     drop(snapshot);
     stream.write_all(&json).await

@@ -111,6 +111,8 @@ fn block_device(name: &str) -> Device<DiskIo> {
         write_bytes: stat.write_bytes,
         read_ops: Some(stat.read_ops),
         write_ops: Some(stat.write_ops),
+        read_ns: Some(stat.read_ns),
+        write_ns: Some(stat.write_ns),
     });
     let mut disk = Device::new(name, "block_device", io.into());
     // Others may use the device, and the host may cache, merge and split requests.

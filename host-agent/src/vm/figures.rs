@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use vpapi_counters::host::TaskStat;
 use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind};
-use vpapi_snapshot::{Device, DiskIo, NetIo, Time};
+use vpapi_snapshot::{Device, DiskIo, NetIo, StealCause, Time};
 
 use super::{Namespaces, Vm};
 use crate::{config::Permissions, energy::EnergyTotals};
@@ -12,6 +12,7 @@ use crate::{config::Permissions, energy::EnergyTotals};
 #[derive(Clone, Copy)]
 enum Source {
     Time(fn(Time) -> u64),
+    Steal(StealCause),
     Exits,
     Overhead,
     Agent,
@@ -25,6 +26,11 @@ enum Source {
 const FIGURES: &[(&str, &str, &str, Source)] = &[
     ("run_ns", "ns", "Time for which the VM's vCPUs had a host CPU", Source::Time(|time| time.run_ns)),
     ("steal_ns", "ns", "Time for which the VM's vCPUs waited for a host CPU", Source::Time(|time| time.steal_ns)),
+    ("steal_quota_ns", "ns", "Steal while the VM had used up its CPU quota on the host", Source::Steal(StealCause::Quota)),
+    ("steal_own_threads_ns", "ns", "Steal while another of the VM's threads had the host's CPU", Source::Steal(StealCause::OwnThreads)),
+    ("steal_other_vms_ns", "ns", "Steal while other VMs had the host's CPU", Source::Steal(StealCause::OtherVms)),
+    ("steal_host_ns", "ns", "Steal while the host's own processes had its CPU", Source::Steal(StealCause::Host)),
+    ("steal_agent_ns", "ns", "Steal while vpapi's agent had the host's CPU", Source::Steal(StealCause::Agent)),
     ("exits", "", "Exits from guest mode, by KVM's statistics", Source::Exits),
     ("host_overhead_ns", "ns", "CPU time of KVM and the VMM outside guest mode, by clock ticks", Source::Overhead),
     ("agent_ns", "ns", "Time that the agent has spent on this VM's counts and requests", Source::Agent),
@@ -40,10 +46,12 @@ const FIGURES: &[(&str, &str, &str, Source)] = &[
 ];
 
 /// The figures that policy allows.
-pub(crate) fn list(permissions: &Permissions) -> Vec<FigureInfo> {
-    let allowed = FIGURES
-        .iter()
-        .filter(|figure| permissions.energy || !matches!(figure.3, Source::Energy));
+pub(crate) fn list(permissions: &Permissions, has_blame: bool) -> Vec<FigureInfo> {
+    let allowed = FIGURES.iter().filter(|figure| match figure.3 {
+        Source::Energy => permissions.energy,
+        Source::Steal(_) => permissions.blame && has_blame,
+        _ => true,
+    });
     let info = |&(name, unit, description, _): &(&str, &str, &str, Source)| FigureInfo {
         name: name.to_owned(),
         description: description.to_owned(),
@@ -52,13 +60,14 @@ pub(crate) fn list(permissions: &Permissions) -> Vec<FigureInfo> {
     allowed.map(info).collect()
 }
 
-/// Reads one figure of `vm`, whose disks are as `disks` says.
+/// Reads one figure of `vm`, whose disks and causes of steal are as `disks` and `steal` say.
 pub(crate) fn read(
     vm: &Vm,
     permissions: &Permissions,
     energy: &EnergyTotals,
     name: &str,
     disks: impl FnOnce() -> Result<Vec<Device<DiskIo>>, String>,
+    steal: impl FnOnce(StealCause) -> Option<u64>,
 ) -> Result<Figure, Refusal> {
     let Some(&(name, _, _, source)) = FIGURES
         .iter()
@@ -73,15 +82,19 @@ pub(crate) fn read(
     let found = match source {
         Source::Time(part) => {
             let layout = vm.layout();
-            let times = layout
-                .vcpus
-                .iter()
-                .filter_map(|vcpu| Some((vcpu.thread, vcpu.time().ok()?)));
-            let times: Vec<_> = times.collect();
-            vm.total_time(&times)
-                .map(part)
-                .map(figure(times.len() < layout.vcpu_count()))
+            let read = layout.vcpus.iter().filter(|vcpu| vcpu.time().is_ok());
+            let is_partial = read.count() < layout.vcpu_count();
+            let time = layout.total_time().map_err(str::to_owned);
+            time.map(part).map(figure(is_partial))
         }
+        Source::Steal(_) if !permissions.blame => {
+            return Err(Refusal::new(
+                RefusalKind::Forbidden,
+                "the host's policy does not let this VM read the causes of its steal",
+            ));
+        }
+        Source::Steal(cause) => (steal(cause).map(figure(true)))
+            .ok_or_else(|| "its agent does not trace the scheduler ([blame])".to_owned()),
         Source::Exits => vm.exit_total().map(figure(false)),
         Source::Overhead => TaskStat::read(vm.process.folder())
             .and_then(|stat| vm.host_overhead_ns(&stat))

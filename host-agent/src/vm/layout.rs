@@ -9,9 +9,9 @@ use std::{
 };
 
 use vpapi_counters::host::Cgroup;
-use vpapi_snapshot::Identity;
+use vpapi_snapshot::{self as shown, Identity, Time};
 
-use super::Vcpu;
+use super::{Vcpu, resources};
 use crate::discovery::{
     Command, Descriptors, Domain, Process, Storage, Vmm, shares_cids, storage_of, unplugged_vcpus,
     vcpu_threads,
@@ -37,13 +37,28 @@ pub struct Layout {
     pub storage: Storage,
     /// The vCPUs whose threads are known, in order.
     pub vcpus: Vec<Arc<Vcpu>>,
+    /// The last totals of vCPUs whose threads have ended.
+    pub former_vcpus: Vec<shown::Vcpu>,
     /// How many vCPUs were unplugged.
     pub unplugged: usize,
     /// The control groups whose CPU quotas bind them, if that can be told.
     pub quotas: Option<BTreeSet<Cgroup>>,
+    /// The control group that holds this VM and nothing else.
+    pub own_group: Option<Cgroup>,
 }
 
 impl Layout {
+    /// The sum of the latest times of all vCPUs that it ever had.
+    pub fn total_time(&self) -> Result<Time, &'static str> {
+        let former = (self.former_vcpus.iter()).filter_map(|vcpu| vcpu.time.value().copied());
+        let times = self.vcpus.iter().filter_map(|vcpu| vcpu.latest_time());
+        let sum = times.chain(former).reduce(|a, b| Time {
+            run_ns: a.run_ns + b.run_ns,
+            steal_ns: a.steal_ns + b.steal_ns,
+        });
+        sum.ok_or("no vCPU thread of the VM can be read yet")
+    }
+
     /// How many vCPUs there are, known threads or not.
     pub fn vcpu_count(&self) -> usize {
         let plugged = self
@@ -139,7 +154,17 @@ impl Cache {
             .iter()
             .map(|vcpu| Cgroup::of(root, &process.task(vcpu.thread)).ok());
         let groups: Option<BTreeSet<_>> = groups.collect();
-        let quotas = groups.map(|groups| groups.iter().flat_map(Cgroup::quotas).collect());
+        let quotas = (groups.as_ref()).map(|own| own.iter().flat_map(Cgroup::quotas).collect());
+        let is_kubevirt = vm.command.identity.namespace.is_some();
+        let own_group = groups.and_then(|own| resources::own_group(process, &own, is_kubevirt));
+        let mut former_vcpus = self.layout.former_vcpus.clone();
+        for old in &self.layout.vcpus {
+            if !vcpus.iter().any(|vcpu| Arc::ptr_eq(vcpu, old)) && old.time().is_err() {
+                let mut totals = old.totals();
+                totals.events.retain(|event| event.count.value().is_some());
+                former_vcpus.push(totals);
+            }
+        }
         if !process.is_alive() {
             return Err(io::ErrorKind::NotFound.into());
         }
@@ -152,8 +177,10 @@ impl Cache {
             domain,
             descriptors,
             vcpus,
+            former_vcpus,
             unplugged,
             quotas,
+            own_group,
         });
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! One VM, and what the host can see of it.
 
 mod counters;
+mod description;
 mod disks;
 mod exits;
 pub(crate) mod figures;
@@ -8,6 +9,7 @@ mod layout;
 mod metering;
 mod monitor_state;
 mod network;
+mod resources;
 mod totals;
 mod vcpu;
 
@@ -17,7 +19,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, AtomicUsize},
     },
-    time::Instant,
+    time::{Instant, SystemTime},
 };
 
 pub use exits::{LOCKED_DOWN, is_locked_down};
@@ -26,7 +28,6 @@ pub use network::Namespaces;
 use parking_lot::Mutex;
 pub use vcpu::Vcpu;
 use vpapi_counters::host::{KvmDebugStats, TaskStat};
-use vpapi_snapshot::Time;
 
 use crate::{
     discovery::{Command, Process, Vmm, holds_vsock, parse_arguments},
@@ -37,6 +38,10 @@ use crate::{
 pub struct Vm {
     /// Never used again while the agent runs.
     pub id: u64,
+    /// The same after a restart of the agent.
+    pub unique_id: String,
+    /// When its VMM started, in seconds since 1970.
+    pub start_time: u64,
     /// Its VMM's process.
     pub process: Process,
     /// The kind of VMM.
@@ -48,6 +53,7 @@ pub struct Vm {
     layout: Mutex<layout::Cache>,
     debug_stats: Mutex<Option<KvmDebugStats>>,
     totals: Mutex<totals::Totals>,
+    last_shown: Mutex<vpapi_snapshot::Vm>,
     /// When its metering counters were last disabled for the broker, if they still are.
     yielded: Mutex<Option<Instant>>,
     /// What its VMM has said of its disks.
@@ -62,8 +68,11 @@ impl Vm {
     /// Inspects `process`.
     pub fn new(id: u64, process: Process, vmm: Vmm, users: Vec<u32>) -> io::Result<Self> {
         let command = parse_arguments(&vmm, process.pid(), &process.arguments()?);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let vm = Self {
             id,
+            unique_id: process.unique_id()?,
+            start_time: now.saturating_sub(process.age()?).as_secs(),
             process,
             vmm,
             users,
@@ -71,6 +80,7 @@ impl Vm {
             layout: Mutex::default(),
             debug_stats: Mutex::default(),
             totals: Mutex::default(),
+            last_shown: Mutex::default(),
             yielded: Mutex::default(),
             monitor: Mutex::default(),
             connections: Arc::default(),
@@ -118,24 +128,16 @@ impl Vm {
         self.layout.lock().is_open() && self.process.is_alive()
     }
 
-    /// The sum of its vCPUs' `times`, and of the vCPUs that it once had.
-    pub fn total_time(&self, times: &[(i32, Time)]) -> Result<Time, String> {
-        if times.is_empty() {
-            return Err("no vCPU thread of the VM can be read yet".into());
-        }
-        let mut totals = self.totals.lock();
-        let mut sum = |figure, part: fn(&Time) -> u64| {
-            totals.sum(
-                figure,
-                times
-                    .iter()
-                    .map(|(thread, time)| (thread.to_string(), part(time))),
-            )
-        };
-        Ok(Time {
-            run_ns: sum("run", |time| time.run_ns),
-            steal_ns: sum("steal", |time| time.steal_ns),
-        })
+    /// Each vCPU's thread, and its steal so far.
+    pub fn read_steal(&self) -> Vec<(i32, u64)> {
+        let steal = |vcpu: &Arc<Vcpu>| Some((vcpu.thread, vcpu.time().ok()?.steal_ns));
+        self.last_layout().vcpus.iter().filter_map(steal).collect()
+    }
+
+    /// Whether all its vCPUs wait for their VMM. Those of an idle guest wait in KVM.
+    pub fn seems_paused(&self, layout: &Layout) -> bool {
+        let waits = |vcpu: &Arc<Vcpu>| self.process.waits_on_futex(vcpu.thread);
+        layout.descriptors.kvm && !layout.vcpus.is_empty() && layout.vcpus.iter().all(waits)
     }
 
     /// Time for which the CPU quotas over its vCPUs have held them back.

@@ -41,8 +41,8 @@ impl Vm {
 fn nic(tap: &Tap, host: Option<&Interface>) -> Device<NetIo> {
     let io = host.map(|host| {
         let (host_rx, host_tx) = (
-            (host.rx_bytes, host.rx_packets),
-            (host.tx_bytes, host.tx_packets),
+            (host.rx_bytes, host.rx_packets, host.rx_dropped),
+            (host.tx_bytes, host.tx_packets, host.tx_dropped),
         );
         let (rx, tx) = if tap.macvtap {
             (host_rx, host_tx)
@@ -54,6 +54,8 @@ fn nic(tap: &Tap, host: Option<&Interface>) -> Device<NetIo> {
             tx_bytes: tx.0,
             rx_packets: rx.1,
             tx_packets: tx.1,
+            rx_dropped: Some(rx.2),
+            tx_dropped: Some(tx.2),
         }
     });
     let io = io.ok_or("the interface is not in the VMM's network namespace");

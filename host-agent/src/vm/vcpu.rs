@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 use vpapi_counters::host::{ExitCounts, KvmStatsFile, SchedFile, TaskStat};
-use vpapi_snapshot::Time;
+use vpapi_snapshot::{self as shown, Time};
 
 use super::counters::VcpuCounters;
 use crate::discovery::Process;
@@ -25,6 +25,9 @@ pub struct Vcpu {
     sched: SchedFile,
     stat: File,
     ended: AtomicBool,
+    latest_time: Mutex<Option<Time>>,
+    /// Its run time, and the time for which its counters had been enabled, at the same moment.
+    run_and_enabled_ns: Mutex<(u64, u64)>,
     stats: OnceLock<KvmStatsFile>,
     /// The operator's counters on it.
     pub counters: Mutex<VcpuCounters>,
@@ -32,15 +35,19 @@ pub struct Vcpu {
 
 impl Vcpu {
     pub(super) fn open(process: &Process, thread: i32) -> io::Result<Self> {
-        Ok(Self {
+        let vcpu = Self {
             thread,
             index: AtomicU32::default(),
             sched: SchedFile::open(&process.task(thread))?,
             stat: File::open(process.task(thread).join("stat"))?,
             ended: AtomicBool::default(),
+            latest_time: Mutex::default(),
+            run_and_enabled_ns: Mutex::default(),
             stats: OnceLock::new(),
             counters: Mutex::default(),
-        })
+        };
+        *vcpu.run_and_enabled_ns.lock() = (vcpu.time().unwrap_or_default().run_ns, 0);
+        Ok(vcpu)
     }
 
     /// Sets its index in the VM, and duplicates the VMM's descriptor `stats` of its KVM statistics.
@@ -65,12 +72,45 @@ impl Vcpu {
 
     /// Run time and steal as of now.
     pub fn time(&self) -> io::Result<Time> {
+        let mut latest = self.latest_time.lock();
         let stat = self.sched.read();
         self.ended.store(stat.is_err(), Relaxed);
-        stat.map(|stat| Time {
-            run_ns: stat.run_ns,
-            steal_ns: stat.wait_ns,
+        stat.map(|stat| {
+            *latest.insert(Time {
+                run_ns: stat.run_ns,
+                steal_ns: stat.wait_ns,
+            })
         })
+    }
+
+    /// Run time and steal as they were last read.
+    pub(super) fn latest_time(&self) -> Option<Time> {
+        *self.latest_time.lock()
+    }
+
+    /// Its times and counts. The scheduler's accounts end with the thread, and perf's do not: so the
+    /// time for which its counters were enabled gives the rest of an ended thread's run time.
+    pub(super) fn totals(&self) -> shown::Vcpu {
+        let (mut time, events) = (self.time(), self.counters.lock().read());
+        let counts = events.iter().filter_map(|event| event.count.value());
+        let enabled_ns = counts.map(|count| count.enabled_ns).max();
+        let mut before = self.run_and_enabled_ns.lock();
+        if let (Ok(time), Some(enabled_ns)) = (&time, enabled_ns) {
+            *before = (time.run_ns, enabled_ns);
+        } else if let (Err(_), Some(latest)) = (&time, &mut *self.latest_time.lock()) {
+            let since_ns = enabled_ns.unwrap_or(0).saturating_sub(before.1);
+            latest.run_ns = latest.run_ns.max(before.0 + since_ns);
+            time = Ok(*latest);
+        }
+        shown::Vcpu {
+            index: self.index(),
+            thread: self.thread,
+            time: time.into(),
+            place: None,
+            events,
+            exits: None,
+            steal_ns: None,
+        }
     }
 
     /// The CPU on which it last ran.

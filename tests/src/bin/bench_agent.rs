@@ -1,4 +1,5 @@
-//! What the agent costs with 20 and 200 stand-in VMs of 8 threads, scraped every 15 s.
+//! What the agent costs with 20 and 200 stand-in VMs of 8 threads, scraped every 15 s: idle, and
+//! with blame while they switch. Blame needs root and a mounted tracefs.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -13,14 +14,24 @@ const SCRAPES: u32 = 3;
 const CONFIG: &str = "[metering]
 events = ['perf::TASK-CLOCK', 'perf::CPU-CLOCK', 'perf::CS', 'perf::MIGRATIONS', 'perf::MINOR-FAULTS', 'perf::MAJOR-FAULTS']";
 
+/// All the switches are on this machine's few CPUs, so the limit for one CPU is lifted.
+const BLAME: &str = "[blame]\nswitches_per_cpu_second = 50000";
+
 fn main() -> Result<()> {
     println!(
-        "VMs  counters  descriptors  % of a core  per VM, ms  peak MB  locked kB  scrape ms  page kB"
+        "VMs  switches/s  % traced  descriptors  % of a core  peak MB  locked kB  scrape ms  series"
     );
-    for count in [20, 200] {
+    // With the time between two wakeups of a thread, in microseconds.
+    for (count, nap) in [
+        (20, None),
+        (200, None),
+        (200, Some(58_000)),
+        (200, Some(12_000)),
+    ] {
         let vms = (0..count).map(|n| StandIn::start(&format!("vm-{n}"), 8));
         let mut vms = vms.collect::<Result<Vec<_>>>()?;
-        let agent = LocalAgent::start(CONFIG, &vms.iter().collect::<Vec<_>>(), &[])?;
+        let config = format!("{CONFIG}\n{}", nap.map_or("", |_| BLAME));
+        let agent = LocalAgent::start(&config, &vms.iter().collect::<Vec<_>>(), &[])?;
         let held = agent.snapshot()?.agent;
         let status = |key: &str| {
             let status = fs::read_to_string(format!("/proc/{}/status", agent.pid()))?;
@@ -33,34 +44,42 @@ fn main() -> Result<()> {
         let scrape = || {
             let began = Instant::now();
             let page = http_get(&agent.metrics, "/metrics")?;
-            let cpu = page
-                .lines()
-                .find_map(|line| line.strip_prefix("vpapi_agent_cpu_seconds_total "));
-            anyhow::Ok((
-                cpu.context("no CPU time")?.parse::<f64>()?,
-                began.elapsed(),
-                page.len(),
-            ))
+            anyhow::Ok((page, began.elapsed()))
         };
 
+        let order = nap.map(|us| format!("nap {us}"));
+        for (vm, order) in vms.iter_mut().zip(order.iter().cycle()) {
+            vm.send(order)?;
+        }
         let first = scrape()?;
-        let (began, mut last) = (Instant::now(), first);
+        let (began, mut last) = (Instant::now(), first.clone());
         for done in 1..=SCRAPES {
-            vms.iter_mut().try_for_each(|vm| vm.send("spin 0"))?;
+            let mut idle = vms.iter_mut().filter(|_| nap.is_none());
+            idle.try_for_each(|vm| vm.send("spin 0"))?;
             thread::sleep((SCRAPE_INTERVAL * done).saturating_sub(began.elapsed()));
             last = scrape()?;
         }
-        let cpu = last.0 - first.0;
+        let seconds = began.elapsed().as_secs_f64();
+        let growth = |metric: &str| {
+            let [before, after] = [&first.0, &last.0].map(|page| {
+                let line = page.lines().find_map(|line| line.strip_prefix(metric));
+                line.and_then(|value| value.trim().parse::<f64>().ok())
+            });
+            after
+                .zip(before)
+                .map_or(f64::NAN, |(after, before)| after - before)
+        };
+        let traced = growth("vpapi_agent_blame_traced_seconds_total");
         println!(
-            "{count:3}  {:8}  {:11}  {:11.3}  {:10.3}  {:7.1}  {:9.0}  {:9}  {:7}",
-            held.metering_counters,
+            "{count:3}  {:10.0}  {:8.0}  {:11}  {:11.2}  {:7.1}  {:9.0}  {:9}  {:6}",
+            growth("vpapi_agent_blame_switches_total") / traced,
+            100.0 * traced / seconds,
             held.descriptors,
-            100.0 * cpu / began.elapsed().as_secs_f64(),
-            1e3 * cpu / f64::from(SCRAPES * count),
+            100.0 * growth("vpapi_agent_cpu_seconds_total") / seconds,
             status("VmHWM:")? / 1e3,
             status("VmLck:")? + status("VmPin:")?,
             last.1.as_millis(),
-            last.2 / 1000,
+            last.0.lines().filter(|line| !line.starts_with('#')).count(),
         );
     }
     Ok(())

@@ -15,6 +15,7 @@ const MONITOR: &str = "/run/first.qmp";
 const CONFIG: &str = "version = 1
     [operator]
     [metrics]
+    [blame]
     [metering]
     events = ['PAPI_TOT_INS']
     [energy]
@@ -286,7 +287,13 @@ fn the_units_capabilities_are_enough_and_each_is_needed() -> Result<()> {
             .run(Cmd::new("./figures").arg("1000000").args(events).brokered())?
             .stdout;
         let seen = snapshot(&host)?;
-        let hidden = vm(&seen, "second").map(|vm| vm.not_visible().len());
+        // The lab's guests have no control groups of their own.
+        let hidden = vm(&seen, "second").map(|vm| {
+            vm.not_visible()
+                .iter()
+                .filter(|own| own.0 != "pressure")
+                .count()
+        });
         println!(
             "mask {mask:#x}: {hidden:?} figures are hidden\n{output}",
             hidden = hidden.as_ref().ok()

@@ -11,7 +11,7 @@ use crate::support::{assert_near, count, snapshot, vm};
 
 #[test]
 #[ignore = "slow: run by make test-slow"]
-fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
+fn a_libvirt_domain_is_named_metered_and_served_once_it_has_a_vsock_device() -> Result<()> {
     let (scripts, tree) = (
         checkout().join("tests/libvirt"),
         checkout().join("target/libvirt-amd64"),
@@ -25,7 +25,6 @@ fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
             .success()
     );
     let mut spec = host_spec(Arch::Amd64, &["figures"])?;
-    spec.like = Some(vpapi_lab::Like::NoPmu);
     spec.files.extend([scripts, tree.join("libvirt.tar")]);
     let host = Host::boot(spec)?;
     // The guest may ask only because of its project, and its disk figures come from libvirt.
@@ -41,6 +40,15 @@ fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
         0.0,
     );
     assert_eq!(count(&console, "vm:::disk_write_ops")?, 128);
+    assert_near(
+        "a loop",
+        count(&console, "PAPI_TOT_INS")?,
+        100_000_000,
+        0.01,
+    );
+    for words in ["now has CID 3", "already has CID 3"] {
+        assert!(console.contains(words), "{console}");
+    }
 
     let seen = snapshot(&host)?;
     let domain = vm(&seen, "instance-0000002a")?;
@@ -62,6 +70,9 @@ fn a_libvirt_domain_is_named_metered_and_served() -> Result<()> {
         ),
         ("vda", "libvirt")
     );
+    assert!(domain.disks[0].io.value().and_then(|io| io.write_ns) > Some(0));
+    let names = [&identity.instance_name, &identity.flavor].map(Option::as_deref);
+    assert_eq!(names, [Some("solver"), Some("hpc.small")]);
 
     host.check(Cmd::new("virsh").args(["destroy", "instance-0000002a"]))?;
     assert_eq!(snapshot(&host)?.vms, []);

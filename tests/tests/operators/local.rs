@@ -120,7 +120,8 @@ fn each_vm_is_metered_until_it_stops() -> Result<()> {
     eventually("the stopped VM's counters to close", || {
         Ok((counters(&agent)? == 2).then_some(()))
     })?;
-    assert!(!http_get(&agent.metrics, "/metrics")?.contains("vm=\"idle\""));
+    assert!(vm(&agent.snapshot()?, "idle").is_err());
+    assert!(http_get(&agent.metrics, "/metrics")?.contains(",state=\"ended\"} 1"));
     agent.reload("")?;
     eventually("metering to end", || {
         Ok((counters(&agent)? == 0).then_some(()))

@@ -1,5 +1,7 @@
 //! What an operator gets from the agent: on this machine with stand-in VMs, and in the lab.
 
+mod blame;
+mod blind_spots;
 mod energy;
 mod hostile;
 mod isolation;
@@ -9,3 +11,4 @@ mod local;
 mod prometheus;
 mod real_hosts;
 mod support;
+mod usage;

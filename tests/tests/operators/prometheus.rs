@@ -7,24 +7,24 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use vpapi_lab::{Cmd, Machine};
-use vpapi_tests::{KillOnDrop, LocalAgent, StandIn, checkout, http_get};
+use vpapi_lab::Machine;
+use vpapi_tests::{KillOnDrop, LocalAgent, StandIn, checkout, http_get, stdout};
 
-use crate::support::{HOSTILE, HOSTILE_SHOWN, eventually};
+use crate::support::{HOSTILE, HOSTILE_SHOWN, eventually, scrape};
 
-struct Prometheus {
+pub struct Prometheus {
     _process: KillOnDrop,
     _folder: tempfile::TempDir,
-    address: String,
+    pub address: String,
 }
 
 impl Prometheus {
-    fn scraping(target: &str) -> Result<Self> {
+    pub fn scraping(target: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let config = format!(
-            "global: {{scrape_interval: 3s, evaluation_interval: 3s}}\nrule_files: ['{}']\n\
+            "global: {{scrape_interval: 3s, evaluation_interval: 3s}}\nrule_files: ['{}/*.yml']\n\
              scrape_configs: [{{job_name: vpapi, static_configs: [{{targets: ['{target}']}}]}}]",
-            checkout().join("deploy/alerts.yml").display()
+            checkout().join("deploy").display()
         );
         fs::write(folder.path().join("config.yml"), config)?;
         let log = folder.path().join("log");
@@ -55,7 +55,7 @@ impl Prometheus {
     }
 
     /// The series that `query` gives, once it gives any.
-    fn series(&self, query: &str) -> Result<Vec<Value>> {
+    pub fn series(&self, query: &str) -> Result<Vec<Value>> {
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
         eventually(query, || {
             let answer: Value = serde_json::from_str(&http_get(
@@ -70,7 +70,7 @@ impl Prometheus {
     }
 }
 
-fn promtool(arguments: &[&str], input: &str) -> Result<()> {
+pub fn promtool(arguments: &[&str], input: &str) -> Result<()> {
     let mut command = Command::new("promtool");
     let promtool = command
         .args(arguments)
@@ -89,7 +89,10 @@ fn promtool(arguments: &[&str], input: &str) -> Result<()> {
 
 #[test]
 fn the_rules_are_valid_and_fire() -> Result<()> {
-    promtool(&["check", "rules", "deploy/alerts.yml"], "")?;
+    promtool(
+        &["check", "rules", "deploy/alerts.yml", "deploy/rules.yml"],
+        "",
+    )?;
     promtool(&["test", "rules", "tests/programs/alerts_test.yml"], "")
 }
 
@@ -111,13 +114,24 @@ fn prometheus_scrapes_the_agent_whatever_its_vms_are_called() -> Result<()> {
             .to_string()
             .contains("404")
     );
+    assert_eq!(http_get(&agent.metrics, "/healthz")?, "ok\n");
+    let script = format!(
+        "curl -s -H 'Accept-Encoding: gzip' {}/metrics | gunzip",
+        agent.metrics
+    );
+    let unzipped = stdout(
+        Command::new("sh")
+            .args(["-c", &script])
+            .env("no_proxy", "*"),
+    )?;
+    assert!(unzipped.contains("\nvpapi_vms 2\n"), "{unzipped}");
     let series = Prometheus::scraping(&agent.metrics)?.series("vpapi_vm_info")?;
     let names: Vec<_> = series
         .iter()
         .filter_map(|series| series["metric"]["vm"].as_str())
         .collect();
     assert!(
-        names.len() == 2 && names.iter().all(|name| name.starts_with(HOSTILE_SHOWN)),
+        names.len() == 2 && names.iter().all(|name| *name == HOSTILE_SHOWN),
         "{names:?}"
     );
     Ok(())
@@ -126,7 +140,7 @@ fn prometheus_scrapes_the_agent_whatever_its_vms_are_called() -> Result<()> {
 /// Has Prometheus scrape the agent on `host` in the lab, and demands data for every query of the
 /// dashboard and every metric of the rules.
 pub fn assert_every_query_has_data(host: &Machine) -> Result<()> {
-    let scrape = || host.check(Cmd::new("wget").args(["-qO-", "http://127.0.0.1:9274/metrics"]));
+    let scrape = || scrape(host);
     promtool(&["check", "metrics"], &scrape()?)?;
 
     // The lab has no network to the outside, so each scrape is carried across.

@@ -13,6 +13,9 @@ pub const HOSTILE: &str = "a\"} 1\n\x1b[2J\\";
 /// The same, as it is to be shown.
 pub const HOSTILE_SHOWN: &str = r#"a"} 1\n\u{1b}[2J\"#;
 
+/// Gives `tiny_vmm` a name that the agent knows.
+pub const AS_QEMU: &str = "cp tiny_vmm qemu-kvm";
+
 /// Tries until `attempt` gives something.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let began = Instant::now();
@@ -49,6 +52,11 @@ pub fn snapshot(host: &Machine) -> Result<Snapshot> {
         host.check(Cmd::new("vpapi").args(["vms", "--json"]))?
             .as_bytes(),
     )?)
+}
+
+/// Its metrics.
+pub fn scrape(host: &Machine) -> Result<String> {
+    Ok(host.check(Cmd::new("wget").args(["-qO-", "http://127.0.0.1:9274/metrics"]))?)
 }
 
 /// Runs `figures.c` on this machine.

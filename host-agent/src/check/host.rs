@@ -1,65 +1,27 @@
-//! `vpapi-agent check`: what this host allows, and how to fix the rest.
-//!
-//! It only looks: it opens neither the KVM device nor any socket.
+//! What the host's kernel and hardware allow.
 
-use std::{fmt, fs, io, path::Path};
+use std::{fs, path::Path};
 
 use perf_event::{Builder, events::Software};
-use rustix::{
-    process::{Resource, getrlimit},
-    thread::{CapabilitySet, capabilities},
-};
+use rustix::thread::{CapabilitySet, capabilities};
 use vpapi_counters::{catalog, host::SchedFile, machine::Machine, perf::trial};
-use vpapi_snapshot::printable;
 
+use super::finding::{Finding, finding};
 use crate::{
+    blame::Blame,
     broker::Tracepoints,
     config::{Config, EventName, Listen},
-    discovery::{Registry, scan_proc},
     energy::EnergyAccounting,
     pmu,
-    vm::{LOCKED_DOWN, Namespaces, is_locked_down},
+    vm::{LOCKED_DOWN, is_locked_down},
 };
-
-/// One line of the report.
-pub struct Finding {
-    topic: &'static str,
-    /// What works, or what does not and what to do.
-    outcome: Result<String, (String, &'static str)>,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.outcome {
-            Ok(fact) => write!(f, "ok  {:<13}{}", self.topic, printable(fact)),
-            Err((fact, remedy)) => write!(
-                f,
-                "NO  {:<13}{}\n{:17}{remedy}",
-                self.topic,
-                printable(fact),
-                ""
-            ),
-        }
-    }
-}
-
-fn finding(
-    topic: &'static str,
-    outcome: Result<impl ToString, impl ToString>,
-    remedy: &'static str,
-) -> Finding {
-    let outcome = outcome
-        .map(|fact| fact.to_string())
-        .map_err(|fact| (fact.to_string(), remedy));
-    Finding { topic, outcome }
-}
 
 fn either(works: bool, yes: &'static str, no: &'static str) -> Result<&'static str, &'static str> {
     if works { Ok(yes) } else { Err(no) }
 }
 
-/// Looks at the host as the calling user, under `config`.
-pub fn findings(config: &Config) -> Vec<Finding> {
+/// Looks at the host under `config`. `who` says whose rights this process has.
+pub fn findings(config: &Config, who: &str) -> Vec<Finding> {
     let exists = |path: &str| Path::new(path).exists();
     let tracepoints = Tracepoints::find()
         .map_err(|error| format!("KVM's tracepoints cannot be read in tracefs: {error}"));
@@ -84,7 +46,7 @@ pub fn findings(config: &Config) -> Vec<Finding> {
             ),
             "Run `modprobe vhost_vsock`, and give each VM a vsock device.",
         ),
-        privileges(),
+        privileges(who),
         perf(),
         hardware(),
         finding(
@@ -98,11 +60,11 @@ pub fn findings(config: &Config) -> Vec<Finding> {
             schedstat.map(|_| "the scheduler counts each thread's waiting"),
             "Use a kernel built with CONFIG_SCHED_INFO.",
         ),
+        blame(config),
         energy(config),
     ];
     all.extend(metering(config));
     all.extend(amd_vpmu());
-    vms(config, &mut all);
     all
 }
 
@@ -144,7 +106,7 @@ fn sockets(config: &Config) -> Finding {
     )
 }
 
-fn privileges() -> Finding {
+fn privileges(who: &str) -> Finding {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let needed = [
         (
@@ -163,8 +125,8 @@ fn privileges() -> Finding {
         .map(|(_, name)| *name)
         .collect();
     let outcome = match missing.join(", ") {
-        names if names.is_empty() => Ok("this process has the capabilities that the agent needs"),
-        names => Err(format!("this process lacks {names}")),
+        names if names.is_empty() => Ok(format!("{who} has the capabilities that it needs")),
+        names => Err(format!("{who} lacks {names}")),
     };
     finding(
         "privileges",
@@ -190,7 +152,7 @@ fn perf() -> Finding {
     finding(
         "perf",
         outcome,
-        "Grant CAP_PERFMON. Above level 2, some kernels want CAP_SYS_ADMIN: set it to 2.",
+        "Run `sysctl kernel.perf_event_paranoid=2`, and put that in /etc/sysctl.d. The agent also needs CAP_PERFMON.",
     )
 }
 
@@ -277,6 +239,18 @@ fn exits() -> Finding {
     finding("exits", outcome, remedy)
 }
 
+fn blame(config: &Config) -> Finding {
+    let Some(blame) = config.blame else {
+        let remedy = "To learn who causes each VM's steal, add [blame] to the configuration.";
+        return finding("blame", Err::<&str, _>("it is turned off"), remedy);
+    };
+    finding(
+        "blame",
+        Blame::open(blame).map(|_| "the scheduler can be traced"),
+        "Mount tracefs, allow perf as above, and leave the agent 128 KiB of locked memory for each CPU.",
+    )
+}
+
 fn energy(config: &Config) -> Finding {
     let accounting = EnergyAccounting::open(&config.energy);
     let outcome = match (accounting.totals().host.get(), accounting.problems.first()) {
@@ -294,78 +268,4 @@ fn energy(config: &Config) -> Finding {
         outcome,
         "Load intel_rapl_msr (AMD too) or acpi_power_meter, and grant CAP_DAC_READ_SEARCH.",
     )
-}
-
-fn vms(config: &Config, all: &mut Vec<Finding>) {
-    let found = scan_proc(&config.discovery, |_| false);
-    if found.candidates.is_empty() {
-        let hidden = format!(
-            "none found, but {} processes cannot be looked at",
-            found.hidden
-        );
-        let outcome = if found.hidden == 0 {
-            Ok("none is running")
-        } else {
-            Err(hidden)
-        };
-        all.push(finding("VMs", outcome, "Grant CAP_SYS_PTRACE."));
-    }
-    let mut vcpus = 0;
-    for (pid, vmm) in found.candidates {
-        let vm = Registry::examine(0, pid, vmm, &config.discovery);
-        let outcome = vm
-            .map_err(|cause| format!("process {pid} is ignored: {cause}"))
-            .map(|vm| {
-                let layout = vm.last_layout();
-                vcpus += layout.vcpu_count();
-                let cid = layout
-                    .cid
-                    .map_or("no CID".into(), |cid| format!("CID {cid}"));
-                let taps = vm.nics(&layout, &mut Namespaces::default()).len();
-                let permissions = config.policy.permissions(&layout.identity);
-                let served = if permissions.serve {
-                    "served"
-                } else {
-                    "not served, by policy"
-                };
-                format!(
-                    "{}: {}, process {pid}, {} of {} vCPU threads, {taps} NICs, {cid}, {served}",
-                    layout.identity.name,
-                    layout.identity.vmm,
-                    layout.vcpus.len(),
-                    layout.vcpu_count(),
-                )
-            });
-        all.push(finding(
-            "VM",
-            outcome,
-            "A VM must use KVM, and run as one of discovery.users.",
-        ));
-    }
-    all.push(descriptors(config, vcpus as u64));
-}
-
-fn descriptors(config: &Config, vcpus: u64) -> Finding {
-    let needed =
-        1024 + vcpus * (4 + (config.metering.modes.len() * config.metering.events.len()) as u64);
-    let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let fact = format!(
-        "{limit} are allowed, and {vcpus} vCPUs need up to {needed} before any guest counts"
-    );
-    finding(
-        "descriptors",
-        if limit >= needed {
-            Ok(&fact)
-        } else {
-            Err(&fact)
-        },
-        "Raise LimitNOFILE in the unit.",
-    )
-}
-
-/// Writes the report.
-pub fn run(config: &Config, out: &mut impl io::Write) -> io::Result<()> {
-    findings(config)
-        .iter()
-        .try_for_each(|finding| writeln!(out, "{finding}"))
 }

@@ -1,0 +1,278 @@
+//! Replays the host's wakeups and context switches, to learn who had the CPU while a vCPU waited.
+
+use rustc_hash::FxHashMap;
+use vpapi_snapshot::Waits;
+
+/// What the scheduler did to one CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub time: u64,
+    pub cpu: u32,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    /// A thread joined the CPU's run queue.
+    Wakeup { thread: i32 },
+    /// One thread gave the CPU to another. If it was `preempted`, it is still ready.
+    Switch {
+        from: Task,
+        preempted: bool,
+        to: Task,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub process: i32,
+    pub thread: i32,
+}
+
+/// Whose thread had a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Vm(u64),
+    Agent,
+    Host,
+    Idle,
+}
+
+/// One vCPU's waits.
+#[derive(Debug, Default)]
+pub struct Observed {
+    /// For how long it waited while each owner had the CPU.
+    pub behind: FxHashMap<Owner, u64>,
+    /// The part of that in which it waited behind a stranger, and was not the first of its VM in
+    /// that run queue. Only for a VM with a quota.
+    pub with_siblings_ns: u64,
+    pub waits: Waits,
+}
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Asleep,
+    Running,
+    Waiting {
+        cpu: u32,
+    },
+}
+
+#[derive(Default)]
+struct Vcpu {
+    vm: u64,
+    has_quota: bool,
+    state: State,
+    observed: Observed,
+}
+
+struct Waiter {
+    thread: i32,
+    vm: u64,
+    since: u64,
+}
+
+#[derive(Default)]
+struct RunQueue {
+    /// The time up to which its waiters have been charged.
+    charged: u64,
+    /// The process that has the CPU.
+    running: Option<i32>,
+    waiters: Vec<Waiter>,
+}
+
+/// A VM whose waits are wanted.
+#[derive(Clone, PartialEq)]
+pub struct Tracked {
+    pub id: u64,
+    pub process: i32,
+    pub threads: Vec<i32>,
+    pub has_quota: bool,
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    owners: FxHashMap<i32, Owner>,
+    vcpus: FxHashMap<i32, Vcpu>,
+    queues: FxHashMap<u32, RunQueue>,
+}
+
+impl Scheduler {
+    /// Follows these VMs from now on. `agent` is the agent's own process.
+    pub fn track(&mut self, vms: &[Tracked], agent: i32) {
+        let owners = vms.iter().map(|vm| (vm.process, Owner::Vm(vm.id)));
+        self.owners = (owners.chain([(0, Owner::Idle), (agent, Owner::Agent)])).collect();
+        let mut known = std::mem::take(&mut self.vcpus);
+        for vm in vms {
+            for &thread in &vm.threads {
+                let same = known.remove(&thread).filter(|vcpu| vcpu.vm == vm.id);
+                let mut vcpu = same.unwrap_or_default();
+                (vcpu.vm, vcpu.has_quota) = (vm.id, vm.has_quota);
+                self.vcpus.insert(thread, vcpu);
+            }
+        }
+        let is_tracked =
+            |own: &Waiter| (self.vcpus.get(&own.thread)).is_some_and(|vcpu| vcpu.vm == own.vm);
+        (self.queues.values_mut()).for_each(|queue| queue.waiters.retain(is_tracked));
+    }
+
+    /// Forgets who runs and who waits, since events are missing from here on.
+    pub fn restart(&mut self) {
+        self.queues.clear();
+        (self.vcpus.values_mut()).for_each(|vcpu| vcpu.state = State::Asleep);
+    }
+
+    /// What was seen of a vCPU since the previous call.
+    pub fn take(&mut self, thread: i32) -> Observed {
+        let vcpu = self.vcpus.get_mut(&thread);
+        vcpu.map_or_else(Observed::default, |own| std::mem::take(&mut own.observed))
+    }
+
+    /// Events must come in the order of their times.
+    pub fn apply(&mut self, Event { time, cpu, change }: Event) {
+        match change {
+            // The kernel also reports the wakeup of a thread that has not gone to sleep yet.
+            Change::Wakeup { thread } => {
+                if let Some(State::Asleep) = self.vcpus.get(&thread).map(|vcpu| vcpu.state) {
+                    self.enter(thread, State::Waiting { cpu }, time);
+                }
+            }
+            Change::Switch {
+                from,
+                preempted,
+                to,
+            } => {
+                self.enter(from.thread, State::Asleep, time);
+                self.charge(cpu, Some(from.process), time);
+                self.queues.entry(cpu).or_default().running = Some(to.process);
+                let state = self.vcpus.get(&to.thread).map(|vcpu| vcpu.state);
+                if let Some(State::Waiting { cpu: other }) = state
+                    && other != cpu
+                {
+                    self.charge(other, None, time);
+                }
+                self.enter(to.thread, State::Running, time);
+                if preempted {
+                    self.enter(from.thread, State::Waiting { cpu }, time);
+                }
+            }
+        }
+    }
+
+    /// Adds the time since the previous call to each vCPU that waits on `cpu`. `process` has run
+    /// there, or else the one that was last seen to get it.
+    fn charge(&mut self, cpu: u32, process: Option<i32>, time: u64) {
+        let queue = self.queues.entry(cpu).or_default();
+        let Some(process) = process.or(queue.running) else {
+            return;
+        };
+        let began = std::mem::replace(&mut queue.charged, time);
+        let owner = self.owners.get(&process).copied().unwrap_or(Owner::Host);
+        for (at, waiter) in queue.waiters.iter().enumerate() {
+            let Some(vcpu) = self.vcpus.get_mut(&waiter.thread) else {
+                continue;
+            };
+            let ns = time.saturating_sub(began.max(waiter.since));
+            *vcpu.observed.behind.entry(owner).or_default() += ns;
+            if vcpu.has_quota
+                && owner != Owner::Vm(vcpu.vm)
+                && queue.waiters[..at].iter().any(|own| own.vm == vcpu.vm)
+            {
+                vcpu.observed.with_siblings_ns += ns;
+            }
+        }
+    }
+
+    /// Changes a thread's state, if it is a vCPU.
+    fn enter(&mut self, thread: i32, state: State, time: u64) {
+        let Some(vcpu) = self.vcpus.get_mut(&thread) else {
+            return;
+        };
+        if let State::Waiting { cpu } = std::mem::replace(&mut vcpu.state, state)
+            && let Some(queue) = self.queues.get_mut(&cpu)
+            && let Some(at) = queue.waiters.iter().position(|own| own.thread == thread)
+        {
+            let waiter = queue.waiters.remove(at);
+            if let State::Running = state {
+                vcpu.observed.waits.add(time.saturating_sub(waiter.since));
+            }
+        }
+        if let State::Waiting { cpu } = state {
+            let (vm, since) = (vcpu.vm, time);
+            let queue = self.queues.entry(cpu).or_default();
+            queue.waiters.push(Waiter { thread, vm, since });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// VM 1 is process 10 with the vCPUs 11 and 12, VM 2 is process 20, and the agent is 90.
+    fn replay(events: &[(u64, u32, Change)]) -> Scheduler {
+        let vm = |id, process, threads: &[i32]| Tracked {
+            id,
+            process,
+            threads: threads.into(),
+            has_quota: true,
+        };
+        let mut scheduler = Scheduler::default();
+        scheduler.track(&[vm(1, 10, &[11, 12]), vm(2, 20, &[21])], 90);
+        for &(time, cpu, change) in events {
+            scheduler.apply(Event { time, cpu, change });
+        }
+        scheduler
+    }
+
+    fn switch(from: i32, preempted: bool, to: i32) -> Change {
+        let [from, to] = [from, to].map(|thread| Task {
+            process: thread / 10 * 10,
+            thread,
+        });
+        Change::Switch {
+            from,
+            preempted,
+            to,
+        }
+    }
+
+    #[test]
+    fn a_wait_is_divided_among_those_who_ran_on_its_cpu() {
+        let mut scheduler = replay(&[
+            (100, 0, Change::Wakeup { thread: 11 }),
+            (110, 0, switch(21, true, 55)),
+            (115, 1, switch(90, false, 0)),
+            (130, 0, switch(55, false, 12)),
+            (170, 0, switch(12, false, 11)),
+        ]);
+        let seen = scheduler.take(11);
+        let expected = [(Owner::Vm(2), 10), (Owner::Host, 20), (Owner::Vm(1), 40)];
+        assert_eq!(seen.behind, expected.into_iter().collect());
+        assert_eq!((seen.waits.count, seen.waits.total_ns), (1, 70));
+        assert_eq!(scheduler.take(21).behind[&Owner::Vm(1)], 40);
+    }
+
+    #[test]
+    fn the_wakeup_of_a_running_vcpu_is_no_wait() {
+        let mut scheduler = replay(&[
+            (100, 0, Change::Wakeup { thread: 11 }),
+            (150, 0, switch(11, false, 0)),
+            (900, 0, switch(0, false, 21)),
+        ]);
+        let seen = scheduler.take(11);
+        assert!(seen.behind.is_empty() && seen.waits.count == 0, "{seen:?}");
+    }
+
+    #[test]
+    fn a_vcpu_that_moves_to_another_cpu_stops_waiting_on_the_first() {
+        let mut scheduler = replay(&[
+            (100, 0, switch(11, true, 21)),
+            (150, 1, switch(0, false, 11)),
+            (900, 0, switch(21, false, 0)),
+        ]);
+        let seen = scheduler.take(11);
+        assert_eq!(seen.behind, [(Owner::Vm(2), 50)].into_iter().collect());
+    }
+}
