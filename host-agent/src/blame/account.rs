@@ -23,7 +23,7 @@ pub struct Reading {
 
 #[derive(Default)]
 pub struct Account {
-    pub time: u64,
+    time: u64,
     throttled_ns: u64,
     /// By thread: its steal at the previous reading, and the causes so far.
     vcpus: HashMap<i32, (u64, StealByCause)>,
@@ -69,6 +69,8 @@ impl Account {
         }
         let steal_ns = vcpus.iter().map(|vcpu| vcpu.1).sum();
         let mut left_ns = scale(quota_ns.min(steal_ns), seen.iter().sum(), steal_ns);
+        // Waking the idle CPU after each stop is the quota's doing too, and `cpu.stat` leaves it out.
+        left_ns = left_ns.max(seen[0].min(left_ns + left_ns / 2));
         let throttled = seen.map(|ns| {
             let taken = left_ns.min(ns);
             left_ns -= taken;
@@ -116,6 +118,11 @@ impl Account {
             *total_ns += ns;
             *rate += (1.0 - kept) * ns as f64 / seconds;
         }
+    }
+
+    /// Whether it has already divided this much steal of each thread.
+    pub fn covers(&self, steal: &[(i32, u64)]) -> bool {
+        (steal.iter()).all(|(thread, ns)| self.vcpus.get(thread).is_some_and(|own| own.0 >= *ns))
     }
 
     pub fn of_vcpu(&self, thread: i32) -> Option<StealByCause> {

@@ -20,7 +20,7 @@ use self::{
 };
 use crate::{config::BlameConfig, vm::Vm};
 
-/// A guest asks for one cause at a time. Within this time it gets them from one reading.
+/// A scrape reads the trace again only if it is older than this, and not for each VM.
 const FRESH_NS: u64 = 1_000_000;
 
 /// The trace, and each VM's account.
@@ -81,10 +81,11 @@ impl Blame {
 
     /// One cause's part of a VM's steal so far.
     pub fn steal_ns(&self, vm: &Vm, cause: StealCause) -> Option<u64> {
-        let state = &mut *self.0.lock();
-        if clock::perf() > state.accounts.get(&vm.id)?.time + FRESH_NS {
+        let (steal, state) = (vm.read_steal(), &mut *self.0.lock());
+        // A guest asks for one cause after another.
+        if !state.accounts.get(&vm.id)?.covers(&steal) {
             state.trace.catch_up();
-            state.settle(vm, vm.read_steal());
+            state.settle(vm, steal);
         }
         Some(state.accounts.get(&vm.id)?.steal_ns.of(cause))
     }

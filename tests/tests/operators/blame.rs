@@ -53,12 +53,12 @@ fn assert_alerts(pages: [&str; 2], seconds: f64, expected: &[(&str, &str)]) -> R
 #[ignore = "slow: run by make test-slow"]
 fn each_vm_and_the_host_get_their_planted_share_and_only_the_right_alerts_fire() -> Result<()> {
     let host = Host::boot(HostSpec {
-        cpus: 3,
+        cpus: 4,
         ..host_spec(Arch::Amd64, &["tiny_vmm"])?
     })?;
-    // Six threads share CPU 0 evenly. The agent and the test's commands share CPU 2 with a VM.
+    // Six threads share CPU 0 evenly. The agent and the test's commands have CPU 3.
     let _all = host.spawn(Cmd::sh(format!(
-        "{AS_QEMU}; {QUOTA}; taskset -cp 2 1
+        "{AS_QEMU}; {QUOTA}; taskset -cp 3 1
          taskset -c 0 ./qemu-kvm -name victim -smp 1 &
          taskset -c 0 ./qemu-kvm -name bully -smp 4 &
          taskset -c 0 {SPIN} &
@@ -131,8 +131,8 @@ fn a_tenant_learns_whether_its_quota_its_neighbours_or_the_host_took_its_cpu() -
              vpapi compare quiet {name}; vpapi compare quiet {name} --json > comparison"
         );
         println!("{}", guest.check(Cmd::sh(script).brokered())?);
-        let mut json: Value = serde_json::from_slice(&guest.read("/tmp/comparison")?)?;
-        let first = json["comparisons"][0]["findings"][0].take();
+        let json: Value = serde_json::from_slice(&guest.read("/tmp/comparison")?)?;
+        let first = &json["comparisons"][0]["findings"][0];
         anyhow::Ok((first["share"].as_f64() >= Some(0.8)).then(|| first["id"].clone()))
     };
     assert_eq!(finding("quiet", CONFIG)?, None);
