@@ -18,7 +18,10 @@ test: setup
 	scripts/stage
 	scripts/test
 
-demo bench accuracy: setup
+demo:
+	scripts/demo
+
+bench accuracy: setup
 	scripts/stage
 	cargo run -p vpapi-tests --bin $@
 

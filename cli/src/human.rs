@@ -33,6 +33,18 @@ pub fn figure(name: &str, value: f64) -> String {
     }
 }
 
+/// The same, with a unit for bytes and for energy too.
+pub fn with_unit(name: &str, value: f64) -> String {
+    let (value, unit) = match name.rsplit('_').next() {
+        Some("bytes") => (value, "B"),
+        Some("nj") => (value / 1e9, "J"),
+        _ => return figure(name, value),
+    };
+    let scaled = si(value);
+    let (digits, prefix) = scaled.split_at(scaled.trim_end_matches(char::is_alphabetic).len());
+    format!("{digits} {prefix}{unit}")
+}
+
 pub fn duration(ns: f64) -> String {
     match ns.abs() {
         ..0.5 => "0 s".to_owned(),
@@ -52,6 +64,8 @@ mod tests {
         let shown = [999.0, 1000.0, -1_234_567.0].map(|value| figure("faults", value));
         assert_eq!(shown, ["999", "1,000", "-1,234,567"]);
         assert_eq!(figure("wall_ns", 1_500_000.0), "1.5 ms");
+        assert_eq!(with_unit("io:::read_bytes", 1_368_064.0), "1.37 MB");
+        assert_eq!(with_unit("energy_nj", 12e9), "12 J");
     }
 
     #[test]

@@ -46,7 +46,7 @@ enum Command {
     Events(events::Arguments),
     /// Measure a command, with all its threads and children
     Stat(stat::Arguments),
-    /// Sample a command, with all its threads and children, into a perf.data file
+    /// Profile a command, with all its threads and children, into a perf.data file
     Record(profile::record::Arguments),
     /// Show the hot functions of a recording, or how two differ
     Report(profile::report::Arguments),
@@ -56,7 +56,7 @@ enum Command {
     Compare(compare::Arguments),
     /// Show one run record, with its findings
     Show(show::Arguments),
-    /// Make the reports of regions that a killed job has left unwritten
+    /// Write the region reports of a job that was killed, from its journals
     Recover(recover::Arguments),
     /// Watch this host's VMs, down to their vCPUs
     Top(top::Arguments),

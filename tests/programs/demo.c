@@ -1,7 +1,7 @@
 /* An ordinary PAPI program: it counts a loop of known length, and times it. */
 #include "known.h"
 
-enum { LENGTH = 500000000 };
+enum { LENGTH = 200000000 };
 
 int main(void) {
     int set = PAPI_NULL;

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::{Place, Places, Program, Target, native, stage, stdout};
+use crate::{Place, Places, Program, Target, command, native, stage, stdout};
 
 /// The staged `vpapi` of this machine, which has no broker to dial.
 pub fn vpapi() -> Result<Command> {
@@ -74,11 +74,13 @@ pub fn explain_a_slow_vm(lab: &Places) -> Result<String> {
     records.take("bare.json", Place::Bare, work(200_000_000))?;
     let _neighbour = lab.host.steal()?;
     records.take("vm.json", Place::Broker, work(260_000_000))?;
+    // In the lab, so that the demo needs no build for this machine.
+    lab.host.write("vm.json", lab.plain.read("vm.json")?)?;
     Ok(format!(
         "A job on bare metal, and then in a VM with 30% more to do and a busy neighbour:\n\n\
          $ vpapi stat -r 3 -o bare.json -- job\n\
          $ vpapi stat -r 3 -o vm.json -- job\n\
          $ vpapi compare bare.json vm.json\n{}",
-        records.compare(&["bare.json", "vm.json"])?
+        lab.host.check(command("vpapi compare bare.json vm.json"))?
     ))
 }

@@ -63,8 +63,14 @@ impl Places {
         Self::boot_with(host_spec(Arch::Arm64, programs)?)
     }
 
-    /// Starts any kind of host.
-    pub fn boot_with(spec: HostSpec) -> Result<Self> {
+    /// Boots the arm64 lab with nothing of ours in it, for a later [`Places::boot`] to resume.
+    pub fn prepare() -> Result<()> {
+        let spec = HostSpec::default();
+        let guests = Self::guests(spec.kernel);
+        Ok(Host::boot_with(spec, guests).map(drop)?)
+    }
+
+    fn guests(kernel: Kernel) -> [GuestSpec; 2] {
         let vpmu = GuestSpec {
             name: "vpmu".into(),
             cid: 4,
@@ -74,14 +80,20 @@ impl Places {
         let plain = GuestSpec {
             pmu: false,
             disk: true,
-            tap: spec.kernel != Kernel::Latest,
+            tap: kernel != Kernel::Latest,
             ..GuestSpec::default()
         };
+        [vpmu, plain]
+    }
+
+    /// Starts any kind of host.
+    pub fn boot_with(spec: HostSpec) -> Result<Self> {
+        let guests = Self::guests(spec.kernel);
         let spec = HostSpec {
             keep_stage: true,
             ..spec
         };
-        let (host, [vpmu, plain]) = Host::boot_with(spec, [vpmu, plain])?;
+        let (host, [vpmu, plain]) = Host::boot_with(spec, guests)?;
         Ok(Self {
             agent: host.start_agent(AGENT_CONFIG)?,
             vpmu,

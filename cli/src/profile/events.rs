@@ -32,7 +32,18 @@ pub fn role(name: &str) -> Option<Role> {
     }
 }
 
+/// Whether a name's modifiers ask for user mode and for the kernel, if they ask for either.
+fn modes(name: &str) -> Option<[bool; 2]> {
+    let (_, letters) = name.rsplit_once([':', '/'])?;
+    let modes = ['u', 'k'].map(|mode| letters.contains(mode));
+    let are_modifiers = letters.chars().all(|own| "ukhpPGHSD".contains(own));
+    (are_modifiers && modes.contains(&true)).then_some(modes)
+}
+
 pub fn is_same(one: &str, other: &str) -> bool {
+    if modes(one).zip(modes(other)).is_some_and(|(a, b)| a != b) {
+        return false;
+    }
     let encodings = |name: &str| -> Option<Vec<Vec<Encoding>>> {
         let terms = catalog::resolve(name).ok()?.terms;
         Some(
@@ -90,4 +101,10 @@ fn a_list_is_split_outside_of_slashes() {
     assert_eq!(names, ["cycles:u", "cpu/event=1,umask=2/u", "PAPI_TOT_INS"]);
     let roles: Vec<_> = names.iter().map(|name| role(name)).collect();
     assert_eq!(roles, [Some(Role::Cycles), None, Some(Role::Instructions)]);
+}
+
+#[test]
+fn cycles_in_another_mode_are_another_event() {
+    assert!(is_same("cycles:u", "PAPI_TOT_CYC") && is_same("cycles:u", "cpu-cycles:upp"));
+    assert!(!is_same("cycles:u", "cycles:k"));
 }

@@ -45,7 +45,7 @@ pub struct Arguments {
     /// Record callers by frame pointers (fp), or from a copy of the stack (dwarf, or dwarf,BYTES)
     #[arg(long, value_name = "HOW", value_parser = stack_bytes)]
     call_graph: Option<usize>,
-    /// Use PEBS or IBS, which name the very instruction
+    /// Use PEBS or IBS, so that each sample has the exact instruction
     #[arg(long)]
     precise: bool,
     /// Also record each access's address, latency and level [default event: mem-loads]
@@ -57,7 +57,7 @@ pub struct Arguments {
     /// Where to write; an earlier file gets the ending .old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
-    /// Sample this running process: until it ends, the command does, or Ctrl-C
+    /// Sample this running process: until it exits, until COMMAND (such as `sleep 10`) exits, or until Ctrl-C
     #[arg(short, long, value_parser = value_parser!(i32).range(1..))]
     pid: Option<i32>,
     /// The command and its arguments

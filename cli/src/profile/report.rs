@@ -24,19 +24,19 @@ pub struct Arguments {
     /// Show how each function's share has changed since this recording
     #[arg(long, value_name = "BEFORE")]
     diff: Option<PathBuf>,
-    /// Which of several events sorts the list, and weighs stacks and differences [default: the first]
+    /// The event by which to sort, and to weigh flame graphs and --diff [default: the first]
     #[arg(short, long)]
     event: Option<String>,
     /// How many functions to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     top: usize,
-    /// List these in place of functions. For ranks, the other ranks' files are read too
+    /// List threads, processes or ranks instead of functions. For ranks, the other ranks' files are read too
     #[arg(long, value_name = "GROUP", conflicts_with = "diff")]
     by: Option<Group>,
-    /// Tell inlined functions from those that they are in
+    /// List inlined functions separately
     #[arg(long)]
     inline: bool,
-    /// Do that, and tell source lines apart
+    /// List each source line separately, and inlined functions too
     #[arg(long)]
     lines: bool,
     /// Print each stack on a line, with its events, in place of the list

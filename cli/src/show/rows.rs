@@ -2,53 +2,52 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::human::{duration, figure};
+use super::labels::{self, COUNTS, GROUPS};
+use crate::human::{duration, with_unit};
 use crate::metrics;
-use crate::record::names::*;
 use crate::record::{Metric, Record, Run, Value, Values};
 use crate::statistics::Sample;
 
 pub type Rows = Vec<Vec<String>>;
 
-/// The figures that come first, with what people call them.
-const LABELS: [(&str, &str); 19] = [
-    (WALL, "real time"),
-    (CORRECTED_WALL, "real time without steal"),
-    (USER, "user time"),
-    (SYSTEM, "system time"),
-    (RAN, "CPU time without steal"),
-    (STEAL, "steal"),
-    (QUOTA_STEAL, "steal by the VM's quota"),
-    (OWN_STEAL, "steal by its own threads"),
-    (NEIGHBOUR_STEAL, "steal by other VMs"),
-    (HOST_STEAL, "steal by the host"),
-    (AGENT_STEAL, "steal by vpapi's agent"),
-    (OVERHEAD, "host overhead"),
-    (COUNTING, "cost of counting"),
-    (TASK_CLOCK, "task clock"),
-    (CPU_WAIT, "waiting for a CPU"),
-    (QUOTA_WAIT, "waiting for the quota"),
-    (DISK_WAIT, "waiting for a disk"),
-    (LOCK_WAIT, "waiting for locks"),
-    (MPI, "waiting in MPI"),
-];
+/// The whole run's figures.
+pub struct Whole<'a> {
+    /// Each group that has any, with its title.
+    pub groups: Vec<(&'static str, Rows)>,
+    /// The names of those that some run lacks.
+    pub unknown: Vec<&'a str>,
+}
 
-/// These serve the causes and the findings, and would only crowd the table.
-const UNSHOWN: [&str; 5] = [ON_CPU, PEAK_CPU, OTHERS_CPU, MPI_CPU, MPI_STEAL];
-
-/// The whole run's figures, with `events` early among them.
-pub fn whole(record: &Record, events: &[String]) -> Rows {
+/// `events` are those that the user asked for.
+pub fn whole<'a>(record: &'a Record, events: &[String]) -> Whole<'a> {
     let runs = &record.runs;
     let all = (runs.iter()).flat_map(|run| run.values.keys().chain(run.unknown.keys()));
     let values: Vec<_> = runs.iter().map(|run| &run.values).collect();
-    let mut rows = rows(&ordered(all, events), &values);
-    rows.extend(metric_rows(
-        &runs
-            .iter()
-            .map(|run| run.metrics.clone())
-            .collect::<Vec<_>>(),
-    ));
-    rows
+    let is_known = |name: &&str| values.iter().all(|own| own.contains_key(*name));
+    let (known, unknown): (Vec<_>, _) = ordered(all, events).into_iter().partition(is_known);
+    let group = |title| {
+        let is_its = |name: &&str| labels::find(name).map_or(COUNTS, |own| own.0) == title;
+        let mut rows = rows(
+            &Vec::from_iter(known.iter().copied().filter(is_its)),
+            &values,
+        );
+        if title == COUNTS {
+            rows.extend(metric_rows(&Vec::from_iter(
+                runs.iter().map(|run| run.metrics.clone()),
+            )));
+        }
+        (!rows.is_empty()).then_some((title, rows))
+    };
+    let groups = GROUPS.iter().filter_map(|own| group(own.0)).collect();
+    Whole { groups, unknown }
+}
+
+impl Whole<'_> {
+    /// One line for all that is unknown.
+    pub fn unknown_line(&self) -> Option<String> {
+        let labels = Vec::from_iter(self.unknown.iter().map(|name| labels::label(name)));
+        (!labels.is_empty()).then(|| format!("Unknown: {}.", labels.join(", ")))
+    }
 }
 
 pub fn regions<'a>(record: &'a Record, events: &[String]) -> Vec<(&'a str, Rows)> {
@@ -141,7 +140,7 @@ fn metric_rows(runs: &[BTreeMap<String, Metric>]) -> Rows {
             .collect();
         let mean = format!("{:.3}", sample.mean);
         Some(vec![
-            name.clone(),
+            labels::metric_label(name).into(),
             mean,
             spread(sample),
             first.source.clone(),
@@ -151,23 +150,21 @@ fn metric_rows(runs: &[BTreeMap<String, Metric>]) -> Rows {
     runs.iter().take(1).flatten().filter_map(row).collect()
 }
 
+/// In the order of the groups. The other counts come after the usual ones, `events` first.
 fn ordered<'a>(names: impl Iterator<Item = &'a String>, events: &[String]) -> Vec<&'a str> {
-    let mut names: Vec<_> = names
-        .map(String::as_str)
-        .filter(|name| !UNSHOWN.contains(name))
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect();
-    let first = || {
-        LABELS
-            .iter()
-            .map(|label| label.0)
-            .chain(events.iter().map(String::as_str))
-    };
+    let shown = names.filter(|name| events.contains(name) || !labels::is_internal(name));
+    let mut names = Vec::from_iter(BTreeSet::from_iter(shown.map(String::as_str)));
     names.sort_by_key(|name| {
-        first()
-            .position(|known| known == *name)
-            .unwrap_or(usize::MAX)
+        let (title, at, _) = labels::find(name).unwrap_or((COUNTS, usize::MAX, ""));
+        let group = GROUPS.iter().position(|own| own.0 == title);
+        (
+            group,
+            at,
+            events
+                .iter()
+                .position(|own| own == name)
+                .unwrap_or(usize::MAX),
+        )
     });
     names
 }
@@ -175,10 +172,7 @@ fn ordered<'a>(names: impl Iterator<Item = &'a String>, events: &[String]) -> Ve
 fn rows(names: &[&str], runs: &[&Values]) -> Rows {
     let mut rows = Rows::new();
     for &name in names {
-        let label = LABELS
-            .iter()
-            .find(|label| label.0 == name)
-            .map_or(name, |label| label.1);
+        let label = labels::label(name);
         let values: Option<Vec<_>> = runs.iter().map(|values| values.get(name)).collect();
         let Some(values) = values else {
             rows.push(vec![label.into(), "unknown".into()]);
@@ -187,7 +181,7 @@ fn rows(names: &[&str], runs: &[&Values]) -> Rows {
         let sample = Sample::of(values.iter().map(|value| value.number()));
         rows.push(vec![
             label.into(),
-            figure(name, sample.mean),
+            with_unit(name, sample.mean),
             spread(sample),
             values[0].source.clone(),
             quality(name, &values),
@@ -203,7 +197,7 @@ fn quality(name: &str, values: &[&Value]) -> String {
     if sum.is_exact() {
         return "exact".into();
     }
-    let mean = |total: i64| figure(name, total as f64 / values.len() as f64);
+    let mean = |total: i64| with_unit(name, total as f64 / values.len() as f64);
     let bounds = match (sum.low, sum.high) {
         (Some(low), Some(high)) => Some(format!("between {} and {}", mean(low), mean(high))),
         (Some(low @ 1..), None) => Some(format!("at least {}", mean(low))),

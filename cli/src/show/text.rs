@@ -17,7 +17,15 @@ const NOTICEABLE: f64 = 0.02;
 pub fn summary(record: &Record, events: &[String], per_thread: bool) -> String {
     let runs = &record.runs;
     let unknown = |name: &str| runs.iter().find_map(|run| run.unknown.get(name));
-    let mut table = Table::of(ALIGNMENTS, &rows::whole(record, events)).to_string();
+    let whole = rows::whole(record, events);
+    // One table, so that all groups are aligned alike.
+    let all = Vec::from_iter(whole.groups.iter().flat_map(|group| group.1.clone()));
+    let (all, mut table) = (Table::of(ALIGNMENTS, &all).to_string(), String::new());
+    let mut lines = all.split_inclusive('\n');
+    for (title, rows) in &whole.groups {
+        table += &format!("{title}\n");
+        table.extend(lines.by_ref().take(rows.len()));
+    }
     for (region, rows) in rows::regions(record, events) {
         table += &format!(
             "\nRegion {}:\n{}",
@@ -31,7 +39,7 @@ pub fn summary(record: &Record, events: &[String], per_thread: bool) -> String {
         count => format!(", mean of {count} runs with 95% intervals"),
     };
     let mut text = format!(
-        "\n{}{repeats}:\n{table}",
+        "\n{}{repeats}:\n\n{table}",
         printable(&record.command.join(" "))
     );
     if let Some(ranks @ 1..) = runs.iter().map(|run| run.missing_ranks).max()
@@ -57,8 +65,12 @@ pub fn summary(record: &Record, events: &[String], per_thread: bool) -> String {
         .map(String::as_str)
         .chain([STEAL])
         .find_map(unknown);
-    if let Some(cause) = lack {
-        text += &format!("\nFor more, see `vpapi doctor`: {}\n", printable(cause));
+    if let Some(line) = whole.unknown_line() {
+        let cause = lack.map_or(String::new(), |cause| format!(": {cause}"));
+        text += &format!(
+            "\n{}\n",
+            printable(&format!("{line} See `vpapi doctor`{cause}"))
+        );
     }
     text + &Advice::alone(record).text(WHOLE)
 }

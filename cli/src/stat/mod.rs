@@ -37,7 +37,7 @@ const MAX_EVENTS: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Events to count, separated by commas; times, steal, IO and energy always are
+    /// Events to count, separated by commas; times, steal, IO and energy are always measured
     #[arg(short, long, default_value = "PAPI_TOT_INS,PAPI_TOT_CYC")]
     events: Vec<String>,
     /// Groups of metrics, separated by commas: ipc, flops, cache, branch, topdown
@@ -52,7 +52,7 @@ pub struct Arguments {
     /// Write the run record, for `vpapi compare`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// How the broker counts the command
+    /// Whether the host's agent counts the command's threads or the whole guest
     #[arg(long, value_enum, default_value_t = Count::Auto)]
     count: Count,
     /// Also write a page with charts
@@ -61,7 +61,7 @@ pub struct Arguments {
     /// Also print each thread's time
     #[arg(long)]
     per_thread: bool,
-    /// Measure this running process: until it ends, the command does, or Ctrl-C
+    /// Measure this running process: until it exits, until COMMAND (such as `sleep 10`) exits, or until Ctrl-C
     #[arg(short, long, conflicts_with = "count", value_parser = clap::value_parser!(i32).range(1..))]
     pid: Option<i32>,
     /// The command and its arguments

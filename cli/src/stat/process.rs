@@ -10,7 +10,7 @@ use super::event_sets::{EventSets, is_of_perf};
 use super::figures::PERF_CLOCK;
 use super::intervals::Intervals;
 use super::plan::Plan;
-use super::scheduling::Sampler;
+use super::scheduling::{Sampler, Tasks};
 use super::whole_guest;
 use crate::attached::Attached;
 use crate::child::{Signals, Usage};
@@ -85,7 +85,7 @@ fn accounts(sampler: &Sampler) -> [u64; 3] {
 
 pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
     let (mut process, mut run) = (Attached::to(pid)?, Run::default());
-    let ids: Vec<_> = Sampler::new(pid, false, false).tasks.thread_ids().collect();
+    let ids: Vec<_> = Tasks::of(pid, false).thread_ids().collect();
     ensure!(
         ids.len() <= MAX_THREADS,
         "process {pid} has more than {MAX_THREADS} threads"

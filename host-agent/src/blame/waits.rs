@@ -3,6 +3,11 @@
 use rustc_hash::FxHashMap;
 use vpapi_snapshot::Waits;
 
+/// Where several vCPUs wait on a CPU, time is charged in steps, each to whoever has the CPU as it
+/// ends. A step is about this long for each waiter. That is right on average, and it bounds the
+/// work however long the run queue is.
+const STEP_NS: u64 = 1 << 18;
+
 /// What the scheduler did to one CPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
@@ -64,6 +69,8 @@ struct Vcpu {
     vm: u64,
     has_quota: bool,
     state: State,
+    /// Most waits are for an idle CPU to wake. Here they cost no further cache miss.
+    behind_idle_ns: u64,
     observed: Observed,
 }
 
@@ -125,8 +132,13 @@ impl Scheduler {
 
     /// What was seen of a vCPU since the previous call.
     pub fn take(&mut self, thread: i32) -> Observed {
-        let vcpu = self.vcpus.get_mut(&thread);
-        vcpu.map_or_else(Observed::default, |own| std::mem::take(&mut own.observed))
+        let Some(vcpu) = self.vcpus.get_mut(&thread) else {
+            return Observed::default();
+        };
+        if let ns @ 1.. = std::mem::take(&mut vcpu.behind_idle_ns) {
+            vcpu.observed.behind.insert(Owner::Idle, ns);
+        }
+        std::mem::take(&mut vcpu.observed)
     }
 
     /// Events must come in the order of their times.
@@ -143,19 +155,22 @@ impl Scheduler {
                 preempted,
                 to,
             } => {
-                self.enter(from.thread, State::Asleep, time);
+                let after = match preempted {
+                    true => State::Waiting { cpu },
+                    false => State::Asleep,
+                };
+                self.enter(from.thread, after, time);
                 self.charge(cpu, Some(from.process), time);
                 self.queues.entry(cpu).or_default().running = Some(to.process);
-                let state = self.vcpus.get(&to.thread).map(|vcpu| vcpu.state);
-                if let Some(State::Waiting { cpu: other }) = state
+                let Some(state) = self.vcpus.get(&to.thread).map(|vcpu| vcpu.state) else {
+                    return;
+                };
+                if let State::Waiting { cpu: other } = state
                     && other != cpu
                 {
                     self.charge(other, None, time);
                 }
                 self.enter(to.thread, State::Running, time);
-                if preempted {
-                    self.enter(from.thread, State::Waiting { cpu }, time);
-                }
             }
         }
     }
@@ -168,13 +183,30 @@ impl Scheduler {
             return;
         };
         let began = std::mem::replace(&mut queue.charged, time);
+        let mask = match queue.waiters.len() {
+            0 => return,
+            1 => u64::MAX,
+            waiters => !(STEP_NS * (waiters as u64).next_power_of_two() - 1),
+        };
+        if began & mask == time & mask {
+            return;
+        }
         let owner = self.owners.get(&process).copied().unwrap_or(Owner::Host);
-        for (at, waiter) in queue.waiters.iter().enumerate() {
+        for (at, waiter) in queue
+            .waiters
+            .iter()
+            .enumerate()
+            .filter(|own| own.1.since < time)
+        {
             let Some(vcpu) = self.vcpus.get_mut(&waiter.thread) else {
                 continue;
             };
-            let ns = time.saturating_sub(began.max(waiter.since));
-            *vcpu.observed.behind.entry(owner).or_default() += ns;
+            let ns = (time & mask).saturating_sub(began.max(waiter.since) & mask);
+            match owner {
+                Owner::Idle => vcpu.behind_idle_ns += ns,
+                _ if ns == 0 => {}
+                _ => *vcpu.observed.behind.entry(owner).or_default() += ns,
+            }
             if vcpu.has_quota
                 && owner != Owner::Vm(vcpu.vm)
                 && queue.waiters[..at].iter().any(|own| own.vm == vcpu.vm)
@@ -210,6 +242,8 @@ impl Scheduler {
 mod tests {
     use super::*;
 
+    const UNIT: u64 = 4 * STEP_NS;
+
     /// VM 1 is process 10 with the vCPUs 11 and 12, VM 2 is process 20, and the agent is 90.
     fn replay(events: &[(u64, u32, Change)]) -> Scheduler {
         let vm = |id, process, threads: &[i32]| Tracked {
@@ -221,6 +255,7 @@ mod tests {
         let mut scheduler = Scheduler::default();
         scheduler.track(&[vm(1, 10, &[11, 12]), vm(2, 20, &[21])], 90);
         for &(time, cpu, change) in events {
+            let time = time * UNIT;
             scheduler.apply(Event { time, cpu, change });
         }
         scheduler
@@ -249,9 +284,10 @@ mod tests {
         ]);
         let seen = scheduler.take(11);
         let expected = [(Owner::Vm(2), 10), (Owner::Host, 20), (Owner::Vm(1), 40)];
+        let expected = expected.map(|(owner, units)| (owner, units * UNIT));
         assert_eq!(seen.behind, expected.into_iter().collect());
-        assert_eq!((seen.waits.count, seen.waits.total_ns), (1, 70));
-        assert_eq!(scheduler.take(21).behind[&Owner::Vm(1)], 40);
+        assert_eq!((seen.waits.count, seen.waits.total_ns), (1, 70 * UNIT));
+        assert_eq!(scheduler.take(21).behind[&Owner::Vm(1)], 40 * UNIT);
     }
 
     #[test]
@@ -273,6 +309,9 @@ mod tests {
             (900, 0, switch(21, false, 0)),
         ]);
         let seen = scheduler.take(11);
-        assert_eq!(seen.behind, [(Owner::Vm(2), 50)].into_iter().collect());
+        assert_eq!(
+            seen.behind,
+            [(Owner::Vm(2), 50 * UNIT)].into_iter().collect()
+        );
     }
 }

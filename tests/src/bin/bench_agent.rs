@@ -5,32 +5,39 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use vpapi_tests::{LocalAgent, StandIn, http_get};
+use vpapi_tests::{LocalAgent, StandIn, asked_parts, http_get};
 
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const SCRAPES: u32 = 3;
 
 /// Six counters on each thread, as two hardware events would take, on any machine.
-const CONFIG: &str = "[metering]
+const METERING: &str = "[metering]
 events = ['perf::TASK-CLOCK', 'perf::CPU-CLOCK', 'perf::CS', 'perf::MIGRATIONS', 'perf::MINOR-FAULTS', 'perf::MAJOR-FAULTS']";
 
 /// All the switches are on this machine's few CPUs, so the limit for one CPU is lifted.
 const BLAME: &str = "[blame]\nswitches_per_cpu_second = 50000";
+const SAMPLING: &str = "[blame]\nswitches_per_cpu_second = 5000";
+/// Each row's name, its VMs, and its configuration of metering and of blame.
+const ROWS: [(&str, u32, &str, &str); 5] = [
+    ("few", 20, METERING, ""),
+    ("metering", 200, METERING, ""),
+    ("blame", 200, "", BLAME),
+    ("both", 200, METERING, BLAME),
+    ("sampling", 200, "", SAMPLING),
+];
+/// The time between two wakeups of a thread that gives nearly 50,000 switches a second.
+const NAP_US: u32 = 50_000;
 
 fn main() -> Result<()> {
     println!(
-        "VMs  switches/s  % traced  descriptors  % of a core  peak MB  locked kB  scrape ms  series"
+        "row       VMs  switches/s  % traced  descriptors  % of a core  peak MB  locked kB  scrape ms  series"
     );
-    // With the time between two wakeups of a thread, in microseconds.
-    for (count, nap) in [
-        (20, None),
-        (200, None),
-        (200, Some(58_000)),
-        (200, Some(12_000)),
-    ] {
+    let is_asked = asked_parts(&ROWS.map(|row| row.0))?;
+    for (name, count, metering, blame) in ROWS.into_iter().filter(|row| is_asked(row.0)) {
+        let nap = (!blame.is_empty()).then_some(NAP_US);
         let vms = (0..count).map(|n| StandIn::start(&format!("vm-{n}"), 8));
         let mut vms = vms.collect::<Result<Vec<_>>>()?;
-        let config = format!("{CONFIG}\n{}", nap.map_or("", |_| BLAME));
+        let config = format!("{metering}\n{blame}");
         let agent = LocalAgent::start(&config, &vms.iter().collect::<Vec<_>>(), &[])?;
         let held = agent.snapshot()?.agent;
         let status = |key: &str| {
@@ -71,7 +78,7 @@ fn main() -> Result<()> {
         };
         let traced = growth("vpapi_agent_blame_traced_seconds_total");
         println!(
-            "{count:3}  {:10.0}  {:8.0}  {:11}  {:11.2}  {:7.1}  {:9.0}  {:9}  {:6}",
+            "{name:8}  {count:3}  {:10.0}  {:8.0}  {:11}  {:11.2}  {:7.1}  {:9.0}  {:9}  {:6}",
             growth("vpapi_agent_blame_switches_total") / traced,
             100.0 * traced / seconds,
             held.descriptors,

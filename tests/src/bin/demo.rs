@@ -4,6 +4,8 @@ use anyhow::Result;
 use vpapi_tests::{Measured, Place, Places, table, thousands};
 
 fn main() -> Result<()> {
+    // `scripts/demo` builds vpapi meanwhile.
+    Places::prepare()?;
     let lab = Places::boot(&["demo"])?;
     let neighbour = lab.host.steal()?;
     let mut rows = table(

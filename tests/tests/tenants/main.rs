@@ -16,3 +16,4 @@ mod running;
 mod stock;
 mod support;
 mod survival;
+mod walkthroughs;

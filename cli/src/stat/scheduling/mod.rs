@@ -16,7 +16,7 @@ use vpapi_counters::steal;
 
 use self::budget::Budget;
 use self::history::History;
-use self::tasks::Tasks;
+pub use self::tasks::Tasks;
 use self::waits::Waits;
 use super::figures::PERF_CLOCK;
 use crate::record::counts::{CYCLES, INSTRUCTIONS, with_common_names};

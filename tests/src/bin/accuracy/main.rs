@@ -4,7 +4,9 @@
 mod stock;
 
 use anyhow::{Result, ensure};
-use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, asked_parts, median, table};
+use vpapi_tests::{
+    Measured, NEIGHBOURS, Page, Place, Places, Scenario, asked_parts, median, table,
+};
 
 /// Each size, as a power of ten, and how many seeds it gets with each neighbour.
 const SIZES: [(u32, u32); 6] = [(4, 10), (5, 10), (6, 12), (7, 14), (8, 4), (9, 1)];
@@ -111,6 +113,7 @@ fn multiplexing(lab: &Places) -> Result<()> {
         ],
         1,
     );
+    let mut page = Page::read("docs/accuracy.md")?;
     for place in Place::COUNTING {
         let run = |options: &str| lab.measure(place, &format!("count -n 1000000000 -i {options}"));
         let (steady, uncounted) = (run(TWELVE)?, run("-e perf::TASK-CLOCK")?);
@@ -126,6 +129,16 @@ fn multiplexing(lab: &Places) -> Result<()> {
             ..phases(TWELVE)?.remove(0)
         };
         let slowdown = 100.0 * (steady[12].value as f64 / uncounted[1].value as f64 - 1.0);
+        let in_page = place.title().rsplit(" a ").next().unwrap_or_default();
+        let stated = [
+            100.0 * steady[0].share,
+            stolen[0].error(),
+            phased.error(),
+            slowdown,
+        ];
+        (1..)
+            .zip(stated)
+            .for_each(|(column, own)| page.check(&[in_page], column, own));
         let errors = [
             steady[0].error(),
             stolen[0].error(),
@@ -143,5 +156,5 @@ fn multiplexing(lab: &Places) -> Result<()> {
         );
     }
     println!("{rows}");
-    Ok(())
+    page.finish()
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use vpapi_lab::Arch;
 use vpapi_tests::{
-    Costs, Place, Places, Program, Target, checkout, command, conda, native, stdout, table,
+    Costs, Page, Place, Places, Program, Target, checkout, command, conda, native, stdout, table,
     thousands,
 };
 
@@ -60,7 +60,7 @@ impl Measured {
     }
 }
 
-pub fn in_the_labs(labs: &[Places]) -> Result<()> {
+pub fn in_the_labs(labs: &[Places], page: &mut Page) -> Result<()> {
     let mut header = vec!["place".to_owned(), "call".into()];
     for lab in labs {
         header.push(format!("{}: floor", lab.host.arch()));
@@ -78,6 +78,15 @@ pub fn in_the_labs(labs: &[Places]) -> Result<()> {
                 Some(format!("{ratio:.2} on {}", lab.host.arch()))
             });
             round_trips = trips.collect::<Vec<_>>().join(", ");
+        }
+        let in_page = place.title().rsplit(" a ").next().unwrap_or_default();
+        for (column, own) in [3, 7].into_iter().zip(&measured) {
+            // The page leaves out the rows that repeat another.
+            for cost in &own.ours.0 {
+                if page.row(&[&cost.call, in_page]).is_some() {
+                    page.check(&[&cost.call, in_page], column, cost.median as f64);
+                }
+            }
         }
         let Measured { floors, ours, .. } = &measured[0];
         let bare = floors

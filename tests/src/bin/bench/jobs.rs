@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use vpapi_tests::slowdowns::*;
-use vpapi_tests::{Place, Places, table};
+use vpapi_tests::{Page, Place, Places, table};
 
 type Slowdown = fn(&Places) -> Result<f64>;
 
@@ -38,18 +38,33 @@ const ROWS: [(&str, Slowdown); 9] = [
     ),
 ];
 
-pub fn slowdowns(labs: &[Places]) -> Result<()> {
+/// How each of those rows begins in the manual.
+const IN_PAGE: [&str; 9] = [
+    "Brokered vpapi stat, on",
+    "The same for",
+    "70 ms",
+    "70 ms",
+    "The same in",
+    "One thread",
+    "One thread",
+    "A brokered set",
+    "The virtual time",
+];
+
+pub fn slowdowns(labs: &[Places], page: &mut Page) -> Result<()> {
     let archs = labs.iter().map(|lab| lab.host.arch().name());
     let header: Vec<_> = ["measuring slows a job by"]
         .into_iter()
         .chain(archs)
         .collect();
     let mut rows = table(&header, 1);
-    for (title, slowdown) in ROWS {
+    for ((title, slowdown), in_page) in ROWS.into_iter().zip(IN_PAGE) {
         eprintln!("measuring: {title}");
-        let cells = labs
-            .iter()
-            .map(|lab| Ok(format!("{:+.1}%", slowdown(lab)?)));
+        let cells = labs.iter().zip(1..).map(|(lab, column)| {
+            let percent = slowdown(lab)?;
+            page.check(&[in_page], column, percent);
+            Ok(format!("{percent:+.1}%"))
+        });
         rows.add_row(
             [Ok(title.into())]
                 .into_iter()

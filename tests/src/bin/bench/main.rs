@@ -9,7 +9,7 @@ mod scaling;
 
 use anyhow::Result;
 use vpapi_lab::Arch;
-use vpapi_tests::{Places, asked_parts, host_spec, slowdowns::PROGRAMS};
+use vpapi_tests::{Page, Places, asked_parts, host_spec, slowdowns::PROGRAMS};
 
 const PARTS: [&str; 6] = ["calls", "native", "scaling", "jobs", "programs", "overhead"];
 
@@ -18,8 +18,9 @@ fn main() -> Result<()> {
     let programs = [&["cost", "elapsed", "floor", "scaling"][..], &PROGRAMS].concat();
     let boot = |arch| Places::boot_with(host_spec(arch, &programs)?);
     let mut labs = [boot(Arch::Amd64)?, boot(Arch::Arm64)?];
+    let mut page = Page::read("docs/performance.md")?;
     if wanted("calls") {
-        calls::in_the_labs(&labs)?;
+        calls::in_the_labs(&labs, &mut page)?;
     }
     if wanted("native") {
         calls::on_this_machine()?;
@@ -29,7 +30,7 @@ fn main() -> Result<()> {
         scaling::regions()?;
     }
     if wanted("jobs") {
-        jobs::slowdowns(&labs)?;
+        jobs::slowdowns(&labs, &mut page)?;
     }
     if wanted("programs") {
         labs.iter().try_for_each(real_programs::under_stat)?;
@@ -37,5 +38,5 @@ fn main() -> Result<()> {
     if wanted("overhead") {
         labs.iter_mut().try_for_each(overhead::of_the_agent)?;
     }
-    Ok(())
+    page.finish()
 }

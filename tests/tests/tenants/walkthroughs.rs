@@ -1,0 +1,67 @@
+//! The commands of the manual's walk-throughs give the answers that the pages promise.
+
+use anyhow::Result;
+use vpapi_lab::{Arch, Cmd};
+use vpapi_tests::{Places, Target, checkout, host_spec, stage, stdout};
+
+use crate::support::*;
+
+/// The page's blocks of shell commands, as one script.
+fn commands(page: &str) -> Result<String> {
+    let text = std::fs::read_to_string(checkout().join("docs").join(page))?;
+    let blocks = text.split("```sh\n").skip(1);
+    Ok(blocks
+        .filter_map(|block| block.split("```").next())
+        .collect())
+}
+
+/// Runs a page's commands where `make install PREFIX=$HOME/.local` has been run.
+fn at_home(page: &str) -> Result<String> {
+    let home = tempfile::tempdir()?;
+    let script = format!(
+        "exec 2>&1; trap 'kill $(jobs -p) || true' EXIT
+         \"$CHECKOUT\"/packaging/install guest \"$STAGE\" ~/.local\n{}",
+        commands(page)?
+    );
+    let mut shell = shell(&home, &script)?;
+    stdout(
+        shell
+            .env("HOME", home.path())
+            .env("STAGE", stage(Target::Native)?),
+    )
+}
+
+#[test]
+fn a_tenant_finds_the_rival_process() -> Result<()> {
+    let output = at_home("slow-job.md")?;
+    assert_says(&output, "Other processes took the job's CPUs");
+    assert_says(&output, "slow.json against good.json");
+    Ok(())
+}
+
+#[test]
+fn a_developer_gets_each_regions_figures() -> Result<()> {
+    let output = at_home("first-region.md")?;
+    println!("{output}");
+    for words in ["Region fill:", "Region sum:", "perf::PAGE-FAULTS"] {
+        assert_says(&output, words);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_operator_finds_the_noisy_neighbour() -> Result<()> {
+    let mut lab = Places::boot_with(host_spec(Arch::Amd64, &["tiny_vmm"])?)?;
+    lab.agent.kill()?;
+    let _vms = lab.host.spawn(Cmd::sh(
+        "cp tiny_vmm qemu-kvm; ./qemu-kvm -name web & exec ./qemu-kvm -name batch -smp 4",
+    ))?;
+    let output = lab.host.check(Cmd::sh(format!(
+        "set -e\n{}",
+        commands("noisy-neighbour.md")?
+    )))?;
+    println!("{output}");
+    let victim = output.lines().rfind(|line| line.starts_with("  web "));
+    assert_says(victim.unwrap_or_default(), " batch (");
+    Ok(())
+}
