@@ -49,6 +49,10 @@ pub fn assume(chosen: Option<&str>) -> Result<String> {
         };
         Ok(set_capabilities(None, sets)?)
     };
-    change().with_context(|| format!("cannot become {name}; `--user root` checks as root"))?;
-    Ok(format!("the service, as user {name},"))
+    match change() {
+        Ok(()) => Ok(format!("the service, as user {name},")),
+        // As in a user namespace that has only root.
+        Err(error) if chosen.is_none() => Ok(format!("root, who cannot become {name} ({error}),")),
+        Err(error) => Err(error).with_context(|| format!("cannot become {name}")),
+    }
 }
