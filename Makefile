@@ -14,8 +14,10 @@ lint:
 	scripts/setup rustfmt clippy
 	scripts/lint
 
+# If the lab cannot be prepared, the tests that need it try again and say why.
 test: setup
-	scripts/stage
+	cargo test --workspace --no-run
+	"$${CARGO_TARGET_DIR:-target}"/debug/prepare_lab & scripts/stage && wait
 	scripts/test
 
 demo:

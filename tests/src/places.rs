@@ -63,9 +63,12 @@ impl Places {
         Self::boot_with(host_spec(Arch::Arm64, programs)?)
     }
 
-    /// Boots the arm64 lab with nothing of ours in it, for a later [`Places::boot`] to resume.
-    pub fn prepare() -> Result<()> {
-        let spec = HostSpec::default();
+    /// Boots a lab with nothing of ours in it, so that later starts resume its snapshot.
+    pub fn prepare(arch: Arch) -> Result<()> {
+        let spec = HostSpec {
+            arch,
+            ..HostSpec::default()
+        };
         let guests = Self::guests(spec.kernel);
         Ok(Host::boot_with(spec, guests).map(drop)?)
     }

@@ -1,6 +1,7 @@
 //! Findings: what made a run slow, with the evidence, and what to change.
 
 mod case;
+mod evidence;
 mod finding;
 mod rules;
 pub mod stragglers;

@@ -1,11 +1,12 @@
 //! Each finding's causes, its evidence and its remedy. Those that name a setting come first.
 
 use super::case::Case;
+use super::evidence::*;
 use crate::causes::Cause::{self, *};
 use crate::human::duration;
+use crate::record::Settings;
 use crate::record::counts::{CYCLES, INSTRUCTIONS};
 use crate::record::names::*;
-use crate::record::{Description, Settings};
 
 pub struct Rule {
     pub id: &'static str,
@@ -16,11 +17,6 @@ pub struct Rule {
     pub evidence: fn(&Case, f64) -> Option<String>,
     pub change: &'static str,
 }
-
-/// A page fault takes no longer than this, even with nested paging and a host that faults too.
-const LONGEST_FAULT_NS: f64 = 30e3;
-/// Huge pages matter to a process of at least this size.
-const LARGE_BYTES: f64 = 32e6;
 
 pub const RULES: &[Rule] = &[
     Rule {
@@ -336,77 +332,3 @@ pub const RULES: &[Rule] = &[
         change: "use a broker and `--count guest`, or count no events with `-e ''`",
     },
 ];
-
-fn part_of_steal(case: &Case, part: &str) -> Option<String> {
-    let (steal, part) = (case.told(STEAL)?, case.told(part)?);
-    Some(format!(
-        "steal is {steal}, of which the host puts {part} down to this"
-    ))
-}
-
-fn is_parallel(case: &Case) -> bool {
-    case.now(PEAK_CPU).is_some_and(|percent| percent > 150.0)
-}
-
-/// Whether there are enough further page faults to take this long.
-fn faults_explain(case: &Case, ns: f64) -> bool {
-    case.growth(FAULTS)
-        .is_some_and(|faults| faults * LONGEST_FAULT_NS >= ns)
-}
-
-/// With huge pages, a large process takes far fewer faults than it has small pages.
-fn huge_pages(case: &Case, ns: f64) -> Option<String> {
-    let setting = case.machine()?.settings.huge_pages.as_ref()?;
-    let is_large = case.now(PEAK)? >= LARGE_BYTES;
-    let (has_effect, before) = match case.baseline {
-        None => (faults_explain(case, ns), String::new()),
-        Some(_) => {
-            let (before, _) = case.both(|own| own.settings.huge_pages.as_ref())?;
-            let has_effect = before != setting && case.now(FAULTS)? > 2.0 * case.before(FAULTS)?;
-            (has_effect, format!(" (baseline: {before})"))
-        }
-    };
-    let faults = case
-        .told(FAULTS)
-        .filter(|_| setting != "always" && is_large && has_effect)?;
-    Some(format!(
-        "transparent huge pages are set to {setting}{before}, and page faults are {faults}"
-    ))
-}
-
-fn clock_source(case: &Case, ns: f64) -> Option<String> {
-    let settings = &case.machine()?.settings;
-    let before = match case.baseline {
-        None => String::new(),
-        Some(baseline) => {
-            let before = &baseline.machine.as_ref()?.settings;
-            let source = before
-                .clock_source
-                .as_ref()
-                .filter(|_| before.has_slow_clock() == Some(false))?;
-            format!(" (baseline: {source})")
-        }
-    };
-    let is_likely = settings.has_slow_clock()? && !faults_explain(case, ns);
-    let (source, time) = (
-        settings.clock_source.as_ref().filter(|_| is_likely)?,
-        case.told(SYSTEM)?,
-    );
-    Some(format!(
-        "the clock source is {source}{before}, and system time is {time}, with too few page faults to explain it"
-    ))
-}
-
-/// Waking a vCPU that has halted takes up to this long.
-const LONGEST_WAKE_NS: f64 = 100e3;
-
-fn idle_polling(case: &Case, ns: f64) -> Option<String> {
-    let halts =
-        |own: &Description| Some(own.hypervisor.as_ref()? != "none" && !own.settings.idle_polling?);
-    let is_likely =
-        case.both(halts)? == (false, true) && case.now(SWITCHES)? * LONGEST_WAKE_NS >= ns;
-    let switches = case.told(SWITCHES).filter(|_| is_likely)?;
-    Some(format!(
-        "this VM halts its idle CPUs, unlike the baseline, and context switches are {switches}"
-    ))
-}

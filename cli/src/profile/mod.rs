@@ -4,6 +4,7 @@
 //! sample, `unwind` finds the callers and `symbols` their names, from `elf`, `dwarf` and
 //! `symbol_maps`. The sums are the `stacks`, which `heading`, `text` and `flame` show.
 
+mod counter_values;
 mod dwarf;
 mod elf;
 mod events;

@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 use vpapi::sampling::{Mapping, Origin};
 use vpapi_counters::perf::word;
 
+use super::counter_values::CounterValues;
 use super::file::{self, Opened};
 use super::firefox::Timeline;
 use super::processes::Processes;
@@ -56,13 +57,11 @@ struct State {
     processes: Processes,
     /// For each of the file's events, the period of samples that do not carry one.
     periods: Vec<u64>,
-    /// The event and the latest value of each counter whose values samples carry, by its id.
-    counters: FxHashMap<u64, (usize, u64)>,
+    values: CounterValues,
     /// For each thread, the root of its stacks, and the function of its latest sample.
     threads: FxHashMap<u32, (usize, Option<usize>)>,
     /// From the file's own table, for mappings that have none.
     build_ids: HashMap<Vec<u8>, Vec<u8>>,
-    read_format: u64,
     rank: String,
     lost_records: u64,
     lost_samples: u64,
@@ -121,7 +120,7 @@ impl<'a> Replay<'a> {
     ) -> Result<()> {
         let (mut file, mut records) = (reader.perf_file, reader.record_iter);
         let mut state = self.begin(path, &file, is_whole)?;
-        state.read_format = read_format;
+        state.values.read_format = read_format;
         let damaged = "a record is damaged";
         while let Some(record) = records.next_record(&mut file).context(damaged)? {
             match record {
@@ -151,7 +150,7 @@ impl<'a> Replay<'a> {
                 SamplingPolicy::Period(period) => period.get(),
                 _ => 1,
             });
-            (state.counters).extend(event.event_ids.iter().map(|&id| (id, (index, 0))));
+            (state.values.counters).extend(event.event_ids.iter().map(|&id| (id, (index, 0))));
             let format = event.attr.sample_format;
             if format.contains(SampleFormat::BRANCH_STACK) {
                 self.profile
@@ -272,8 +271,8 @@ impl<'a> Replay<'a> {
         let is_counted = info.sample_format.contains(SampleFormat::READ);
         let data = match is_counted {
             // The parser misreads these values, so it gets the sample without them.
-            true => state
-                .take_counts(&data, event, info.sample_format)
+            true => (state.values)
+                .take(&data, event, info.sample_format, &mut state.counts)
                 .context(damaged)?,
             false => RawData::Single(&data),
         };
@@ -378,56 +377,5 @@ impl<'a> Replay<'a> {
             (Some(first), Some(own)) if is_kernel(first) == is_kernel(&own) => *first = own,
             (_, own) => state.addresses.insert(0, own.unwrap_or(0)),
         }
-    }
-}
-
-impl State {
-    /// Finds how much each counter in a sample has grown, and gives the rest of the sample.
-    fn take_counts<'d>(
-        &mut self,
-        data: &'d [u8],
-        event: usize,
-        fields: SampleFormat,
-    ) -> Option<RawData<'d>> {
-        use SampleFormat as F;
-        let format = self.read_format;
-        let earlier = F::IDENTIFIER
-            | F::IP
-            | F::TID
-            | F::TIME
-            | F::ADDR
-            | F::ID
-            | F::STREAM_ID
-            | F::CPU
-            | F::PERIOD;
-        let (before, values) =
-            data.split_at_checked(8 * (fields & earlier).bits().count_ones() as usize)?;
-        let words = |bits: u32| (format & u64::from(bits)).count_ones() as usize;
-        let times =
-            words(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
-        let each = words(sys::PERF_FORMAT_ID | sys::PERF_FORMAT_LOST);
-        // A group is its size, the times, and each value with its id. A lone value precedes the times.
-        let (members, first, to_id) = match words(sys::PERF_FORMAT_GROUP) > 0 {
-            true => (usize::try_from(word(values, 0)?).ok()?, 1 + times, 1),
-            false => (1, 0, 1 + times),
-        };
-        for member in 0..members {
-            let at = first + member * (to_id + each);
-            let id = if words(sys::PERF_FORMAT_ID) > 0 {
-                word(values, at + to_id)?
-            } else {
-                0
-            };
-            let (event, latest) = self.counters.entry(id).or_insert((event, 0));
-            let value = word(values, at)?;
-            self.counts.push((
-                *event,
-                value.saturating_sub(std::mem::replace(latest, value)),
-            ));
-        }
-        Some(RawData::Split(
-            before,
-            values.get(8 * (first + members * (to_id + each))..)?,
-        ))
     }
 }

@@ -1,11 +1,12 @@
 //! Runs one C program in the lab's four places, and prints what each can tell.
 
 use anyhow::Result;
+use vpapi_lab::Arch;
 use vpapi_tests::{Measured, Place, Places, table, thousands};
 
 fn main() -> Result<()> {
     // `scripts/demo` builds vpapi meanwhile.
-    Places::prepare()?;
+    Places::prepare(Arch::Arm64)?;
     let lab = Places::boot(&["demo"])?;
     let neighbour = lab.host.steal()?;
     let mut rows = table(
