@@ -45,6 +45,7 @@ pub fn judge(facts: &Facts, attempts: &Attempts) -> Vec<Finding> {
     verdicts.push(("instructions", match &attempts.instructions {
         Ok(source) if attempts.perf.is_err() => ok(format!("estimated by the {source}; `vpapi stat` has them only while nothing else runs")),
         Ok(source) => ok(format!("counted by the {source}")),
+        Err(cause) if attempts.perf.is_ok() => lacking(cause, &["get a PMU or a broker, as above; times, steal and IO work without them"]),
         Err(cause) => lacking(cause, &["mend perf, and either the PMU or the broker; times, steal and IO work without them"]),
     }));
     verdicts.extend(settings::judge(&facts.machine));

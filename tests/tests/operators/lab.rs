@@ -80,7 +80,8 @@ fn open_counters(host: &Host, agent: &Job) -> Result<usize> {
             .arg("-l")
             .arg(format!("/proc/{}/fd", agent.pid())),
     )?;
-    Ok(listing.matches("[perf_event]").count())
+    // One of them traces the host's only CPU.
+    Ok(listing.matches("[perf_event]").count() - 1)
 }
 
 #[test]
