@@ -1,4 +1,4 @@
-//! Aligned columns for a terminal. Control characters in the cells are escaped.
+//! Aligned columns for a terminal, and cells for CSV. Control characters in the cells are escaped.
 
 use std::fmt;
 
@@ -58,4 +58,14 @@ impl fmt::Display for Table {
         }
         Ok(())
     }
+}
+
+/// Keeps a spreadsheet from taking `text` for a formula.
+pub fn escape_formula(text: &str) -> String {
+    let quote = if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        "'"
+    } else {
+        ""
+    };
+    format!("{quote}{}", printable(text))
 }

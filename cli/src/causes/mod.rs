@@ -121,6 +121,16 @@ impl Sides {
         move |run| Some(whole(run)? - known.iter().filter_map(|own| own(run)).sum::<f64>())
     }
 
+    /// CPU time lengthens a run by less where several threads share it, as [`Sides::threads`] counts them.
+    fn in_real_time<'a>(
+        &self,
+        (threads, marginal): (f64, f64),
+        cpu_time: Figure<'a>,
+    ) -> impl Fn(&Run) -> Option<f64> + use<'a> {
+        let usual = sample(&self.0[0], cpu_time).map(|own| own.mean);
+        move |run| Some(usual? / threads + (cpu_time(run)? - usual?) / marginal)
+    }
+
     /// The mean number of running threads, and the number that shared the change in CPU time. They
     /// differ if only the serial phases of a job have changed, or only its parallel ones.
     fn threads(&self) -> (f64, f64) {
@@ -148,12 +158,8 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
         sides[side].iter().map(run).collect()
     }));
     let baseline = &sides.0[0];
-    // CPU time lengthens a run by less where several threads share it.
-    let (threads, marginal) = sides.threads();
-    let in_real_time = |cpu_time| {
-        let usual = sample(baseline, cpu_time).map(|own| own.mean);
-        move |run: &Run| Some(usual? / threads + (cpu_time(run)? - usual?) / marginal)
-    };
+    let threads = sides.threads();
+    let in_real_time = |cpu_time| sides.in_real_time(threads, cpu_time);
     let per_instruction = ratio(baseline, &Run::work, &|run| run.instructions)
         .filter(|_| counts_kernel[0] == counts_kernel[1]);
     let per_cycle = ratio(baseline, &Run::work, &|run| run.cycles);
@@ -189,7 +195,7 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
     let [mut steal, overhead, more, slower, mut waited, measured] =
         figures.map(|own| sides.part(own));
     waited.parts = parts_of_waiting(&sides, &waiting);
-    steal.parts = parts_of_steal(&sides, threads, marginal);
+    steal.parts = parts_of_steal(&sides, threads);
 
     let mut unexplained = sides.part((Cause::Unexplained, &rest));
     if more.ns.is_none() || !counts_kernel[0] {
@@ -205,17 +211,14 @@ pub fn explain(sides: [&[Values]; 2], counts_kernel: [bool; 2]) -> Vec<Part> {
 }
 
 /// None, unless a host has traced them. A run with next to no steal needs no trace.
-fn parts_of_steal(sides: &Sides, threads: f64, marginal: f64) -> Vec<Part> {
+fn parts_of_steal(sides: &Sides, threads: (f64, f64)) -> Vec<Part> {
     let part = |(at, cause)| {
         let is_negligible = |run: &Run| run.steal.is_some_and(|ns| ns <= 0.01 * run.wall);
         let ns = |run: &Run| {
             let parts = run.steal_parts.or(is_negligible(run).then_some([0.0; 4]));
             parts.map(|parts: [f64; 4]| parts[at])
         };
-        let usual = sample(&sides.0[0], &ns).map(|own| own.mean);
-        sides.part((cause, &|run| {
-            Some(usual? / threads + (ns(run)? - usual?) / marginal)
-        }))
+        sides.part((cause, &sides.in_real_time(threads, &ns)))
     };
     let is_traced = sides
         .0

@@ -7,7 +7,7 @@ use super::comparison::Comparison;
 use super::words;
 use crate::record::names;
 use crate::statistics::Change;
-use crate::table::Table;
+use crate::table::{Table, escape_formula};
 
 pub fn terminal(comparison: &Comparison) -> String {
     let Comparison {
@@ -127,14 +127,4 @@ pub fn csv(comparisons: &[Comparison]) -> Result<String> {
         }
     }
     Ok(String::from_utf8(csv.into_inner()?)?)
-}
-
-/// Keeps a spreadsheet from taking `text` for a formula.
-fn escape_formula(text: &str) -> String {
-    let quote = if text.trim_start().starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
-    format!("{quote}{}", printable(text))
 }

@@ -12,14 +12,16 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use vpapi_snapshot::printable;
 
 use self::{
     growth::Period,
     ledger::{Amount, FIGURES, Usage},
     prometheus::Prometheus,
 };
-use crate::{human::si, table::Table};
+use crate::{
+    human::si,
+    table::{Table, escape_formula},
+};
 
 const CSV_VERSION: &str = "1";
 
@@ -188,11 +190,7 @@ fn write_csv(heads: &[&str], rows: &[Row]) -> io::Result<()> {
             .chain(&["estimates", "version"]),
     )?;
     for row in rows {
-        // A spreadsheet would run a name that looks like a formula.
-        let names = row.names.iter().map(|name| {
-            let is_formula = name.trim_start().starts_with(['=', '+', '-', '@']);
-            format!("{}{}", if is_formula { "'" } else { "" }, printable(name))
-        });
+        let names = row.names.iter().map(|name| escape_formula(name));
         let figures = || columns.into_iter().zip(&row.amounts);
         let amounts = figures().map(|(column, amount)| {
             let digits = if column.ends_with("_seconds") { 3 } else { 0 };
