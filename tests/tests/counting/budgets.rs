@@ -108,7 +108,12 @@ fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
 fn virtual_time_is_the_threads_own_on_a_shared_vcpu_under_steal() -> Result<()> {
     for time in stock::virtual_time_on_a_shared_vcpu(&boot(Arch::Arm64)?)? {
         time.assert_within(2.0, "broker");
-        assert!(time.holds_truth(), "{time:?}");
+        // The thread's time is the loop's plus its ticks, switches and calls, some 10 us each. So a
+        // right lower bound may lie above the loop's length.
+        assert!(
+            time.truth <= time.high && time.low <= time.value,
+            "{time:?}"
+        );
     }
     Ok(())
 }

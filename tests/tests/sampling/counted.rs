@@ -13,6 +13,10 @@ const PHASES: [(&str, &str, f64); 3] = [
     ("multiplies", "second", 14.0),
     ("divides", "third", 26.0),
 ];
+/// The loops of 12 rounds.
+const LOOPS_NS: f64 = 12.0 * 60e6;
+/// The thread's time without steal, as a multiple of that. It includes the timer's interrupts.
+const WITH_INTERRUPTS: std::ops::Range<f64> = 0.99..1.09;
 const NO_SAMPLING: &str = "version = 1\n";
 
 fn assert_phases(report: &str) -> Result<()> {
@@ -57,10 +61,9 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
     };
     let elapsed = |line: &str| anyhow::Ok(run(Place::Broker, line)?.trim().parse::<f64>()?);
     let alone = elapsed("rates 8")?;
-    let mut profiled = alone;
     // The stack's copy varies from 1 to 8 KiB, since the kernel places the stack at random.
     for (options, most) in [("-F 1000 -g", 0.06), ("-F 1000 --call-graph dwarf", 0.09)] {
-        profiled = elapsed(&format!("vpapi record {options} -- rates 8"))?;
+        let profiled = elapsed(&format!("vpapi record {options} -- rates 8"))?;
         let slowdown = profiled / alone - 1.0;
         println!("{options}: {:.2}% slower", 100.0 * slowdown);
         assert!(slowdown < most);
@@ -78,13 +81,15 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
     }
 
     let _on_the_host = lab.host.steal()?;
-    let slowed = elapsed("vpapi record --call-graph dwarf -- rates 12")? / 12.0 / (profiled / 8.0);
+    // This kernel's clock of a thread includes steal. The real time would also include the steal
+    // that falls on the recorder, which wakes the host's scheduler with each request.
+    let slowed = elapsed("vpapi record --call-graph dwarf -- rates 12 cpu")? / LOOPS_NS;
     let report = run(Place::Broker, "vpapi report --firefox timeline")?;
     assert_phases(&report)?;
     assert!(report.contains("a timer took them"));
     let stolen = steal(&lab.plain.read("/tmp/timeline")?)?;
     println!("{slowed:.2} times as long, and {stolen:.3} in the track of steal");
-    assert!(slowed > 1.5 && (stolen - (1.0 - 1.0 / slowed)).abs() < 0.04);
+    assert!(slowed > 1.5 && WITH_INTERRUPTS.contains(&(slowed * (1.0 - stolen))));
 
     let folded = run(Place::Broker, "vpapi report --folded -e perf::TASK-CLOCK")?;
     let folder = tempfile::tempdir()?;
@@ -114,10 +119,9 @@ fn x86_functions_get_their_instructions_ipc_and_callers_under_steal() -> Result<
     let times = folded
         .lines()
         .flat_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-    // The thread's time has no steal in it, but it has the timer's interrupts.
-    let ran = times.sum::<f64>() / (12.0 * 60e6);
+    let ran = times.sum::<f64>() / LOOPS_NS;
     println!("{ran:.3} of the loops' time");
-    assert!((0.99..1.09).contains(&ran));
+    assert!(WITH_INTERRUPTS.contains(&ran));
     Ok(())
 }
 
