@@ -31,21 +31,29 @@ fn write_script(path: &Path, body: &str) {
 
 #[test]
 fn arguments_streams_and_status_come_through() {
+    assert_all_comes_through("--arch arm64");
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn arguments_streams_and_status_come_through_on_amd64() {
+    assert_all_comes_through("--arch amd64 --watchdog");
+}
+
+fn assert_all_comes_through(host: &str) {
     let script = r#"printf '[%s]' "$@"; echo problem >&2; exit 7"#;
     let command = ["sh", "-c", script, "sh", "a b", "it's \"$x\"", ""];
-    for host in ["--arch arm64", "--arch amd64 --watchdog"] {
-        for place in ["bare", "alone"] {
-            let options = format!("{host} --place {place}");
-            let output = run(&tempdir().unwrap(), &options, &command);
-            assert_eq!(output.status, 7, "{options}: {output}");
-            assert_eq!(output.stdout, r#"[a b][it's "$x"][]"#);
-            let mut lines = output.stderr.lines();
-            assert_eq!(lines.next_back(), Some("problem"));
-            assert!(
-                lines.all(|line| line.starts_with("vpapi-lab: ")),
-                "{output}"
-            );
-        }
+    for place in ["bare", "alone"] {
+        let options = format!("{host} --place {place}");
+        let output = run(&tempdir().unwrap(), &options, &command);
+        assert_eq!(output.status, 7, "{options}: {output}");
+        assert_eq!(output.stdout, r#"[a b][it's "$x"][]"#);
+        let mut lines = output.stderr.lines();
+        assert_eq!(lines.next_back(), Some("problem"));
+        assert!(
+            lines.all(|line| line.starts_with("vpapi-lab: ")),
+            "{output}"
+        );
     }
 }
 

@@ -56,25 +56,31 @@ fn where_perf_is_forbidden_a_quiet_guests_count_is_the_commands() -> Result<()> 
 
 #[test]
 fn a_command_that_switches_often_is_counted_as_the_whole_guest_and_hardly_slowed() -> Result<()> {
-    // The cost varies with the check at which `stat` first sees the switching.
-    for (arch, most) in [(Arch::Arm64, 5.5), (Arch::Amd64, 9.0)] {
-        let (lab, script) = (boot(arch)?, format!("{BARRIERS} 4000"));
-        let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
-        for guest in [&lab.plain, &lab.vpmu] {
-            let count = &stat_run(guest, true, &script)?["values"]["PAPI_TOT_INS"];
-            assert_near(number(&count["value"]), truth, 0.5);
-            assert!(
-                count["source"] == "broker" && count["estimate"] == true,
-                "{count}"
-            );
-            let slowdowns = ["--", "--count guest"].map(|how| stat_on_barriers(guest, how, 4000));
-            let [by_default, as_guest] = slowdowns;
-            let (by_default, as_guest) = (by_default?, as_guest?);
-            assert!(
-                by_default < most && as_guest < 3.0,
-                "{arch}: {by_default}%, {as_guest}%"
-            );
-        }
+    assert_hardly_slowed(Arch::Amd64, 9.0)
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn a_command_that_switches_often_is_hardly_slowed_on_arm64() -> Result<()> {
+    assert_hardly_slowed(Arch::Arm64, 5.5)
+}
+
+/// The cost varies with the check at which `stat` first sees the switching.
+fn assert_hardly_slowed(arch: Arch, most: f64) -> Result<()> {
+    let (lab, script) = (boot(arch)?, format!("{BARRIERS} 4000"));
+    let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
+    for guest in [&lab.plain, &lab.vpmu] {
+        let count = &stat_run(guest, true, &script)?["values"]["PAPI_TOT_INS"];
+        assert_near(number(&count["value"]), truth, 0.5);
+        assert!(
+            count["source"] == "broker" && count["estimate"] == true,
+            "{count}"
+        );
+        let slowdowns = ["--", "--count guest"].map(|how| stat_on_barriers(guest, how, 4000));
+        let [by_default, as_guest] = slowdowns;
+        let (by_default, as_guest) = (by_default?, as_guest?);
+        println!("{arch}: {by_default:.1}%, and {as_guest:.1}% as the whole guest");
+        assert!(by_default < most && as_guest < 3.0);
     }
     Ok(())
 }
@@ -133,11 +139,19 @@ fn the_agents_work_is_told_from_a_neighbours() -> Result<()> {
 
 #[test]
 fn stats_default_figures_add_little_to_short_regions() -> Result<()> {
-    for arch in ARCHS {
-        let percent = stats_defaults_in_regions(&boot(arch)?)?;
-        println!("{arch}: {percent:+.1}%");
-        // It varies by 3 points with the number of batches, each of which brings a sample of steal.
-        assert!(percent < 16.0, "{arch}: {percent:+.1}%");
-    }
+    assert_defaults_add_little(Arch::Arm64)
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn stats_default_figures_add_little_to_short_regions_on_x86() -> Result<()> {
+    assert_defaults_add_little(Arch::Amd64)
+}
+
+fn assert_defaults_add_little(arch: Arch) -> Result<()> {
+    let percent = stats_defaults_in_regions(&boot(arch)?)?;
+    println!("{arch}: {percent:+.1}%");
+    // It varies by 3 points with the number of batches, each of which brings a sample of steal.
+    assert!(percent < 16.0);
     Ok(())
 }
