@@ -4,6 +4,7 @@ use super::comparison::{Figure, Scope, Verdict};
 use crate::causes::{Cause, Part};
 use crate::human::{duration, figure};
 use crate::record::counts::{CYCLES, INSTRUCTIONS};
+use crate::show::labels::ungrouped_label;
 use crate::statistics::Change;
 
 pub const EXTRA: &str = "the extra time";
@@ -89,7 +90,7 @@ pub fn figure_cells(
         sources + " (inexact)"
     };
     [
-        name.to_owned(),
+        ungrouped_label(name),
         figure(name, change.baseline),
         figure(name, change.other),
         percent,

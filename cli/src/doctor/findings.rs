@@ -102,7 +102,7 @@ fn perf(facts: &Facts, attempts: &Attempts) -> Verdict {
             format!(
                 "kernel.perf_event_paranoid is {level}, so no source can follow a command's threads"
             ),
-            &["sysctl kernel.perf_event_paranoid=2"],
+            &["as root: sysctl kernel.perf_event_paranoid=2"],
         ),
         (Err(cause), _) => lacking(
             format!("perf_event_open fails: {cause}"),
@@ -113,11 +113,11 @@ fn perf(facts: &Facts, attempts: &Attempts) -> Verdict {
 
 fn user_reads(facts: &Facts, attempts: &Attempts) -> Verdict {
     let fix = if facts.is_arm && facts.hypervisor.is_some() {
-        "sysctl kernel.perf_user_access=1, but only if the host runs Linux 6.4 or later: on an older one such a read can end the program with SIGILL"
+        "as root: sysctl kernel.perf_user_access=1, but only if the host runs Linux 6.4 or later: on an older one such a read can end the program with SIGILL"
     } else if facts.is_arm {
-        "sysctl kernel.perf_user_access=1"
+        "as root: sysctl kernel.perf_user_access=1"
     } else {
-        "echo 1 > /sys/bus/event_source/devices/cpu/rdpmc"
+        "as root: echo 1 > /sys/bus/event_source/devices/cpu/rdpmc"
     };
     match (attempts.user_read, facts.user_reads) {
         (true, _) => ok("counters are read without a system call"),
@@ -181,7 +181,7 @@ fn virtio(facts: &Facts) -> Verdict {
         Some((_, true)) => ok(names),
         Some((_, false)) => lacking(
             format!("{names}; vsock has no driver"),
-            &["modprobe vmw_vsock_virtio_transport"],
+            &["as root: modprobe vmw_vsock_virtio_transport"],
         ),
         None => lacking(
             format!("{names}; no vsock, which a broker needs"),
@@ -238,9 +238,9 @@ mod tests {
                 .fixes[0]
         };
         assert!(fix("pmu").contains("--performance-monitoring-unit"));
-        assert_eq!(fix("perf"), "sysctl kernel.perf_event_paranoid=2");
+        assert_eq!(fix("perf"), "as root: sysctl kernel.perf_event_paranoid=2");
         assert!(fix("steal-clock").contains("+kvm-steal-time"));
-        assert!(fix("virtio").starts_with("modprobe"));
+        assert!(fix("virtio").starts_with("as root: modprobe"));
         assert!(fix("broker").contains("VPAPI_BROKER"));
     }
 }

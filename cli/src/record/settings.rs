@@ -28,13 +28,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub const FOR_HUGE_PAGES: &str = "echo always > /sys/kernel/mm/transparent_hugepage/enabled";
-    pub const FOR_CLOCK: &str = "write tsc or kvm-clock to /sys/devices/system/clocksource/clocksource0/current_clocksource, and remove clocksource= from the kernel's command line";
+    pub const FOR_HUGE_PAGES: &str =
+        "as root: echo always > /sys/kernel/mm/transparent_hugepage/enabled";
+    pub const FOR_CLOCK: &str = "as root: write tsc or kvm-clock to /sys/devices/system/clocksource/clocksource0/current_clocksource, and remove clocksource= from the kernel's command line";
     pub const FOR_VECTORS: &str = "give the VM the host's CPU model (QEMU: -cpu host; libvirt: <cpu mode='host-passthrough'/>)";
     pub const FOR_NUMA_BALANCING: &str =
-        "sysctl kernel.numa_balancing=0, and bind the job's threads and memory";
+        "as root: sysctl kernel.numa_balancing=0, and bind the job's threads and memory";
     pub const FOR_IDLE_POLLING: &str =
-        "if this VM has CPUs of its own: modprobe cpuidle-haltpoll force=1";
+        "if this VM has CPUs of its own, as root: modprobe cpuidle-haltpoll force=1";
 
     pub fn read(root: &Path) -> Self {
         let machine = Machine::at(root);

@@ -3,6 +3,7 @@
 use crate::record::names::*;
 
 pub const COUNTS: &str = "Counts";
+const WHOLE_VM: &str = "The whole VM";
 
 /// Each group's title, and its figures with their labels. Any other figure is among [`COUNTS`].
 pub const GROUPS: [(&str, &[(&str, &str)]); 6] = [
@@ -60,7 +61,7 @@ pub const GROUPS: [(&str, &[(&str, &str)]); 6] = [
         ],
     ),
     (
-        "The whole VM",
+        WHOLE_VM,
         &[
             ("vm:::run_ns", "run time"),
             ("vm:::steal_ns", "steal"),
@@ -91,6 +92,14 @@ pub fn find(name: &str) -> Option<(&'static str, usize, &'static str)> {
 
 pub fn label(name: &str) -> &str {
     find(name).map_or(name, |found| found.2)
+}
+
+/// A label for tables that have no groups.
+pub fn ungrouped_label(name: &str) -> String {
+    match find(name) {
+        Some((WHOLE_VM, _, label)) => format!("whole VM: {label}"),
+        _ => label(name).into(),
+    }
 }
 
 pub fn metric_label(name: &str) -> &str {

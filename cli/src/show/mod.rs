@@ -1,7 +1,7 @@
 //! `vpapi show`, and the same report at the end of `stat`.
 
 mod html;
-mod labels;
+pub mod labels;
 mod rows;
 mod text;
 
