@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use vpapi_counters::host::TaskStat;
+use vpapi_counters::host::{TaskStat, live_threads};
 
 use crate::child::{CannotRun, Running, Signals, Suspended};
 
@@ -20,12 +20,15 @@ pub struct Attached {
     timer: Option<Running>,
 }
 
+/// A process outlives a main thread that calls `pthread_exit`.
+fn is_running(stat: &TaskStat) -> bool {
+    stat.state != 'Z' || stat.threads > 1
+}
+
 impl Attached {
     pub fn to(pid: i32) -> Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
-        let stat = TaskStat::read(&folder)
-            .ok()
-            .filter(|stat| stat.state != 'Z');
+        let stat = TaskStat::read(&folder).ok().filter(is_running);
         Ok(Self {
             start_ticks: stat
                 .with_context(|| format!("there is no process {pid}"))?
@@ -35,9 +38,15 @@ impl Attached {
         })
     }
 
+    /// Its main thread, or the oldest other one if that has ended.
+    pub fn first_thread(&self) -> Option<i32> {
+        live_threads(&self.folder).ok()?.first().copied()
+    }
+
     /// Its command line.
     pub fn words(&self) -> Vec<String> {
-        let line = std::fs::read(self.folder.join("cmdline")).unwrap_or_default();
+        let read = |thread| std::fs::read(self.folder.join(format!("task/{thread}/cmdline"))).ok();
+        let line = self.first_thread().and_then(read).unwrap_or_default();
         String::from_utf8_lossy(&line)
             .split_terminator('\0')
             .map(str::to_owned)
@@ -46,7 +55,7 @@ impl Attached {
 
     pub fn has_ended(&self) -> bool {
         let stat = TaskStat::read(&self.folder);
-        !stat.is_ok_and(|stat| stat.state != 'Z' && stat.start_ticks == self.start_ticks)
+        !stat.is_ok_and(|stat| is_running(&stat) && stat.start_ticks == self.start_ticks)
     }
 
     /// Starts the command, if there is one, that says how long the examination lasts.

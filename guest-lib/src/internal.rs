@@ -6,8 +6,16 @@ pub use crate::regions::region::{Definition, Description, Region};
 pub use crate::regions::report::INCOMPLETE;
 pub use crate::regions::settings::JOURNAL_ONLY_VARIABLE;
 pub use crate::sys::lock::lock;
-pub use crate::sys::thread::token as this_thread;
+pub use crate::sys::thread::{switches, token as this_thread};
 pub use crate::user_events::{all as user_events, load as load_user_events};
+
+/// What the writer of recordings shares with the command's reader.
+pub mod perf_data {
+    pub use crate::sampling::file::format::{
+        FILE_HEADER, MAGIC, NOTES, NOTES_VERSION, Notes, SECTION_ENTRY,
+    };
+    pub use crate::sampling::record::FIRST_MARKER;
+}
 
 /// Writes the report of a process that is about to end, and returns its path if there is one.
 pub fn finish_regions() -> crate::Result<Option<std::path::PathBuf>> {
@@ -24,4 +32,3 @@ pub fn report_increment(id: u32, count: i64) {
 pub fn gap_number(gap: crate::Gap) -> u8 {
     gap.number()
 }
-pub use crate::sys::thread::switches;

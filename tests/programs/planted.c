@@ -1,5 +1,5 @@
 /* A job that a test can slow down in several ways, with the same command line each time.
- * usage: planted compute|memory|disk|lock|clock|flops|naps AMOUNT */
+ * usage: planted compute|memory|disk|lock|clock|flops|naps|orphans AMOUNT */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -84,6 +84,15 @@ static void multiply(void) {
 #endif
 }
 
+static void *compute(void *unused) { return run_instructions(amount), unused; }
+
+/* The main thread ends, and leaves two others running. */
+static void leave_threads(void) {
+    pthread_t thread;
+    for (int i = 0; i < 2; i++) pthread_create(&thread, NULL, compute, NULL);
+    pthread_exit(NULL);
+}
+
 int main(int argc, char **argv) {
     if (argc != 3) return 2;
     amount = atoll(argv[2]);
@@ -92,6 +101,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(argv[1], "lock")) contend();
     else if (!strcmp(argv[1], "clock")) read_clock();
     else if (!strcmp(argv[1], "naps")) nap();
+    else if (!strcmp(argv[1], "orphans")) leave_threads();
     else if (!strcmp(argv[1], "flops")) multiply();
     else run_instructions(amount);
 }

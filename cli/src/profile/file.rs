@@ -1,48 +1,31 @@
 //! Opens a `perf.data` file for linux-perf-data, and reads what vpapi adds to it.
 
-use std::collections::BTreeSet;
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufReader, Cursor, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::{Feature, PerfFile, PerfFileReader};
-use serde::Deserialize;
-use vpapi::sampling::{EventTotal, Flaw};
+use vpapi::internal::perf_data::{FILE_HEADER, MAGIC, NOTES, NOTES_VERSION, Notes, SECTION_ENTRY};
 use vpapi_counters::perf::word;
 
-const HEADER: usize = 104;
-const PIPE_HEADER: u64 = 16;
-/// The offset and the size of something.
-const SECTION_ENTRY: u64 = 16;
+use super::framing::{Framing, PIPE_HEADER};
+
 const RECORD_HEADER_ATTR: u32 = 64;
 /// Which word of `perf_event_attr` it is.
 const READ_FORMAT: usize = 4;
-const NOTES: Feature = Feature(200);
 const BUFFER: usize = 1 << 17;
 
-/// Our section: what perf's records cannot say. The library writes it.
-#[derive(Clone, Default, Deserialize)]
-pub struct Notes {
-    pub source: String,
-    pub doubtful: u64,
-    pub flaws: BTreeSet<Flaw>,
-    pub finished: bool,
-    #[serde(default)]
-    pub counted: Vec<EventTotal>,
-    #[serde(default)]
-    pub uncounted: u64,
-    pub rank: Option<u32>,
-}
-
 pub fn notes(file: &PerfFile) -> Result<Option<Notes>> {
-    let Some(section) = file.feature_section_data(NOTES) else {
+    let Some(section) = file.feature_section_data(Feature(NOTES.try_into()?)) else {
         return Ok(None);
     };
     let damaged = "vpapi's section of the file is damaged";
     let json: serde_json::Value = serde_json::from_slice(section).context(damaged)?;
     ensure!(
-        json["vpapi_format"] == 1,
+        json["vpapi_format"] == NOTES_VERSION,
         "a later version of vpapi wrote the file"
     );
     serde_json::from_value(json).context(damaged)
@@ -50,37 +33,41 @@ pub fn notes(file: &PerfFile) -> Result<Option<Notes>> {
 
 pub enum Opened {
     Whole(PerfFileReader<BufReader<File>>),
-    /// What `perf record -o -` writes.
-    Piped(PerfFileReader<Box<dyn Read>>),
-    /// A file without its last sections, as from a recorder that was killed.
-    Cut(PerfFileReader<Box<dyn Read>>),
+    /// What `perf record -o -` writes, or a file without its last sections, as from a recorder that
+    /// was killed. Once it has been read, the flag says whether it was cut short.
+    Stream(PerfFileReader<Box<dyn Read>>, Rc<Cell<bool>>),
 }
 
 /// The format for pipes can come from one. The other needs a regular file. It also gives the
 /// events' `read_format`, of which linux-perf-data drops `PERF_FORMAT_LOST`.
 pub fn open(mut file: File) -> Result<(Opened, u64)> {
     let mut header = Vec::new();
-    (&mut file).take(HEADER as u64).read_to_end(&mut header)?;
+    (&mut file)
+        .take(FILE_HEADER as u64)
+        .read_to_end(&mut header)?;
     ensure!(
         !header.starts_with(b"2ELIFREP"),
         "the file is from a big-endian machine"
     );
     ensure!(
-        header.starts_with(b"PERFILE2"),
+        header.starts_with(MAGIC),
         "the file is not in perf.data format"
     );
     let damaged = "the file is cut short or damaged before its first record";
-    let stream = |start: Vec<u8>, rest: std::io::Take<File>| {
-        let all = Cursor::new(start).chain(BufReader::with_capacity(BUFFER, rest));
-        PerfFileReader::parse_pipe(Box::new(all) as Box<dyn Read>).context(damaged)
+    let stream = |start: Vec<u8>, rest: std::io::Take<File>, is_cut: bool| {
+        let is_cut = Rc::new(Cell::new(is_cut));
+        let all = Framing::new(Cursor::new(start).chain(rest), Rc::clone(&is_cut));
+        let all: Box<dyn Read> = Box::new(BufReader::with_capacity(BUFFER, all));
+        let reader = PerfFileReader::parse_pipe(all).context(damaged)?;
+        anyhow::Ok(Opened::Stream(reader, is_cut))
     };
-    if word(&header, 1) == Some(PIPE_HEADER) {
+    if word(&header, 1) == Some(PIPE_HEADER.into()) {
         // The first record is the first event's.
         let format = word(&header, 3 + READ_FORMAT).unwrap_or(0);
-        return Ok((Opened::Piped(stream(header, file.take(u64::MAX))?), format));
+        return Ok((stream(header, file.take(u64::MAX), false)?, format));
     }
     ensure!(
-        header.len() == HEADER,
+        header.len() == FILE_HEADER,
         "the file is cut short in its header"
     );
     ensure!(
@@ -101,12 +88,12 @@ pub fn open(mut file: File) -> Result<(Opened, u64)> {
         ));
     }
     // Only the format for pipes may end anywhere, so the events are restated in it.
-    let mut start = [&header[..8], &PIPE_HEADER.to_ne_bytes()].concat();
+    let mut start = [&header[..8], &u64::from(PIPE_HEADER).to_ne_bytes()].concat();
     start.extend(attribute_records(&file, field(2), &header[24..]).context(damaged)?);
     file.seek(SeekFrom::Start(field(5)))?;
     // perf fills in the size only when it ends.
     let size = if field(6) == 0 { u64::MAX } else { field(6) };
-    Ok((Opened::Cut(stream(start, file.take(size))?), format))
+    Ok((stream(start, file.take(size), true)?, format))
 }
 
 /// `size` bytes at `offset`, if the file has them.
@@ -129,10 +116,10 @@ fn is_whole(file: &File, header: &[u8]) -> Option<bool> {
     let entries = part(
         file,
         start.checked_add(size)?,
-        numbers.len() as u64 * SECTION_ENTRY,
+        (numbers.len() * SECTION_ENTRY) as u64,
     )?;
     let mut is_described = false;
-    for (number, entry) in numbers.into_iter().zip(entries.chunks(16)) {
+    for (number, entry) in numbers.into_iter().zip(entries.chunks(SECTION_ENTRY)) {
         let section = section(file, entry)?;
         if Feature(number) == Feature::EVENT_DESC {
             // The reader makes room for as many events as this says.
@@ -144,7 +131,7 @@ fn is_whole(file: &File, header: &[u8]) -> Option<bool> {
 
 /// A `PERF_RECORD_HEADER_ATTR` for each event in the table at `place`.
 fn attribute_records(file: &File, entry: u64, place: &[u8]) -> Option<Vec<u8>> {
-    let size = usize::try_from(entry.checked_sub(SECTION_ENTRY)?).ok()?;
+    let size = usize::try_from(entry).ok()?.checked_sub(SECTION_ENTRY)?;
     let mut records = Vec::new();
     for event in section(file, place)?.chunks_exact(usize::try_from(entry).ok()?) {
         let (attributes, ids) = event.split_at(size);

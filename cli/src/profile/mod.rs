@@ -11,6 +11,7 @@ mod events;
 mod file;
 mod firefox;
 mod flame;
+mod framing;
 mod heading;
 mod names;
 mod processes;

@@ -16,6 +16,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, UserRecordType};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
+use vpapi::internal::perf_data::FIRST_MARKER;
 use vpapi::sampling::{Mapping, Origin};
 use vpapi_counters::perf::word;
 
@@ -27,8 +28,6 @@ use super::stacks::Profile;
 use super::symbols::Symbols;
 use super::unwind::Unwinder;
 
-/// Entries of a call chain from here up say whose addresses follow.
-const FIRST_MARKER: u64 = (-4095_i64).cast_unsigned();
 /// Where `PERF_RECORD_MMAP2` has the length of a build id, and the most that it can be.
 const BUILD_ID_LENGTH: (usize, u8) = (32, 20);
 
@@ -96,9 +95,9 @@ impl<'a> Replay<'a> {
             self.unwinder = Unwinder::default();
             let (opened, format) = file::open(file)?;
             match opened {
-                Opened::Whole(reader) => self.replay(path, reader, format, true),
-                Opened::Piped(reader) => self.replay(path, reader, format, true),
-                Opened::Cut(reader) => self.replay(path, reader, format, false),
+                Opened::Whole(reader) => self.replay(path, reader, format),
+                Opened::Stream(reader, is_cut) => (self.replay(path, reader, format))
+                    .map(|()| self.profile.is_unfinished |= is_cut.get()),
             }
         };
         read().with_context(|| format!("cannot read {}", path.display()))
@@ -116,10 +115,9 @@ impl<'a> Replay<'a> {
         path: &Path,
         reader: PerfFileReader<impl Read>,
         read_format: u64,
-        is_whole: bool,
     ) -> Result<()> {
         let (mut file, mut records) = (reader.perf_file, reader.record_iter);
-        let mut state = self.begin(path, &file, is_whole)?;
+        let mut state = self.begin(path, &file)?;
         state.values.read_format = read_format;
         let damaged = "a record is damaged";
         while let Some(record) = records.next_record(&mut file).context(damaged)? {
@@ -142,7 +140,7 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    fn begin(&mut self, path: &Path, file: &PerfFile, is_whole: bool) -> Result<State> {
+    fn begin(&mut self, path: &Path, file: &PerfFile) -> Result<State> {
         let (events, notes) = (file.event_attributes(), file::notes(file)?);
         let mut state = State::default();
         for (index, event) in events.iter().enumerate() {
@@ -169,8 +167,7 @@ impl<'a> Replay<'a> {
                 _ => format!("unnamed event {number}"),
             })
         });
-        self.profile
-            .add_recording(path, names.collect(), notes, is_whole)?;
+        self.profile.add_recording(path, names.collect(), notes)?;
         Ok(state)
     }
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
+use vpapi::internal::perf_data::Notes;
 
 use super::events::{self, Role};
-use super::file::Notes;
 use super::symbols::Function;
 
 /// Some samples of one event, and the events that they stand for.
@@ -79,7 +79,6 @@ impl Profile {
         path: &Path,
         events: Vec<String>,
         notes: Option<Notes>,
-        is_whole: bool,
     ) -> Result<()> {
         if let Some(first) = self.paths.first() {
             let is_same = self.events.iter().map(|own| &own.name).eq(&events);
@@ -93,7 +92,7 @@ impl Profile {
             self.events = events.into_iter().map(event).collect();
         }
         self.paths.push(path.into());
-        self.is_unfinished |= !notes.as_ref().map_or(is_whole, |notes| notes.finished);
+        self.is_unfinished |= notes.as_ref().is_some_and(|notes| !notes.finished);
         self.notes.extend(notes);
         Ok(())
     }

@@ -210,7 +210,7 @@ pub(super) mod tests {
         let mut profile = Profile::default();
         let events = ["cycles", "instructions"].map(Into::into).into();
         profile
-            .add_recording("perf.data".as_ref(), events, None, true)
+            .add_recording("perf.data".as_ref(), events, None)
             .unwrap();
         for &(names, samples) in stacks {
             let number = |&name: &&str| {

@@ -24,8 +24,8 @@ const PARTIAL: &str = "the process has ended, or its accounts are too coarse for
 struct Threads(Vec<EventSets>);
 
 impl Threads {
-    fn open(plan: &Plan, pid: i32, ids: &[i32], run: &mut Run) -> Result<Self> {
-        let mut first = EventSets::new(pid);
+    fn open(plan: &Plan, oldest: i32, ids: &[i32], run: &mut Run) -> Result<Self> {
+        let mut first = EventSets::new(oldest);
         plan.events
             .iter()
             .try_for_each(|name| first.require(name, run))?;
@@ -35,7 +35,7 @@ impl Threads {
             .filter(|name| is_of_perf(name) && first.follows(name))
             .collect();
         let mut all = vec![first];
-        for &thread in ids.iter().filter(|&&thread| thread != pid) {
+        for &thread in ids.iter().filter(|&&thread| thread != oldest) {
             let (mut sets, mut own) = (EventSets::new(thread), Run::default());
             events
                 .iter()
@@ -90,7 +90,7 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
         ids.len() <= MAX_THREADS,
         "process {pid} has more than {MAX_THREADS} threads"
     );
-    let mut threads = Threads::open(plan, pid, &ids, &mut run)?;
+    let mut threads = Threads::open(plan, process.first_thread().unwrap_or(pid), &ids, &mut run)?;
     let mut sampler = Sampler::new(pid, false, plan.keeps_timeline);
     let (before, times, start) = (accounts(&sampler), whole_guest::cpu_times(), Instant::now());
     sampler.start(start, threads.0[0].events_of(vpapi::Source::Vpmu).is_some());

@@ -10,6 +10,21 @@ use std::{
 use super::text;
 use crate::steal::{CpuLine, TICK_NS};
 
+/// The ids in `/proc`, or in a process's folder `task`.
+pub fn task_ids(folder: &Path) -> io::Result<impl Iterator<Item = i32> + use<>> {
+    let entries = folder.read_dir()?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
+/// The threads of `process` that have not ended, the oldest first. `/proc` lists a main thread that
+/// has called `pthread_exit` for as long as the others run.
+pub fn live_threads(process: &Path) -> io::Result<Vec<i32>> {
+    let folder = process.join("task");
+    let is_live =
+        |id: &i32| TaskStat::read(&folder.join(id.to_string())).is_ok_and(|stat| stat.state != 'Z');
+    Ok(task_ids(&folder)?.filter(is_live).collect())
+}
+
 /// The scheduler's totals for a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SchedStat {
@@ -68,6 +83,8 @@ pub struct TaskStat {
     pub user_ticks: u64,
     /// The same in the kernel.
     pub system_ticks: u64,
+    /// Its process's threads, with a main thread that has ended.
+    pub threads: u32,
     /// When it started, in clock ticks since boot.
     pub start_ticks: u64,
     /// The CPU on which it last ran.
@@ -107,6 +124,7 @@ impl TaskStat {
             major_faults: sum(12..=12)?,
             user_ticks: sum(14..=14)? + sum(16..=16)?,
             system_ticks: sum(15..=15)? + sum(17..=17)?,
+            threads: field(20)?.parse().ok()?,
             start_ticks: field(22)?.parse().ok()?,
             cpu: field(39)?.parse().ok()?,
             guest_ticks: field(43)?.parse().ok()?,

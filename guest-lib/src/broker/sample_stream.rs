@@ -25,8 +25,7 @@ impl SampleStream {
         session.open(true).map_err(located)?;
         session.call(request).map_err(located)?;
         let from = clock::perf();
-        session.brief_mark();
-        session.resolve(true, false).map_err(located)?;
+        session.synchronise([], true).map_err(located)?;
         Ok(Self { session, from })
     }
 
@@ -38,9 +37,8 @@ impl SampleStream {
         mut each: impl FnMut(u32, &Samples),
     ) -> Result<()> {
         // With the previous fetch's mark, this one brackets the samples.
-        self.session.brief_mark();
-        (cpus.iter()).try_for_each(|&cpu| self.session.introduce(cpu))?;
-        self.session.resolve(cpus.is_empty(), false)?;
+        self.session
+            .synchronise(cpus.iter().copied(), cpus.is_empty())?;
         let from = std::mem::replace(&mut self.from, until);
         'cpus: for &cpu in cpus {
             for _ in 0..MAX_PAGES {

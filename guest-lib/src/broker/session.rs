@@ -240,6 +240,18 @@ impl Session {
         })
     }
 
+    /// Sends a new mark, by which the broker aligns the clocks, and tells it which vCPU each of
+    /// `cpus` is. It is for callers that find their spans or samples by themselves.
+    pub fn synchronise(
+        &mut self,
+        cpus: impl IntoIterator<Item = u32>,
+        complete: bool,
+    ) -> Result<()> {
+        self.brief_mark();
+        cpus.into_iter().try_for_each(|cpu| self.introduce(cpu))?;
+        self.resolve(complete, false)
+    }
+
     fn try_resolve(&mut self, complete: bool, release: bool) -> Result<()> {
         self.describe()?;
         // A mark without an address need not exit, so it may not show its CPU.

@@ -40,8 +40,7 @@ impl SpanCounter {
         };
         let (mut session, counters, formulas) = plan(&names, &options)?;
         session.open(true).map_err(located)?;
-        session.brief_mark();
-        session.resolve(true, false).map_err(located)?;
+        session.synchronise([], true).map_err(located)?;
         Ok(Self {
             session,
             counters: counters.len(),
@@ -52,9 +51,8 @@ impl SpanCounter {
     /// The counts of each lap, none of which may be empty.
     pub fn count(&mut self, mut laps: &[&[Span]]) -> Result<Vec<SpanCounts>> {
         // With the previous call's mark, this one brackets the spans.
-        self.session.brief_mark();
-        (laps.iter().copied().flatten()).try_for_each(|span| self.session.introduce(span.cpu))?;
-        self.session.resolve(false, false)?;
+        let cpus = laps.iter().copied().flatten().map(|span| span.cpu);
+        self.session.synchronise(cpus, false)?;
         let mark = Lap::NO_MARK;
         let most = MAX_LAPS.min(MAX_LAP_TALLIES / self.counters.max(1));
         let mut counts = Vec::with_capacity(laps.len());

@@ -23,7 +23,7 @@
 mod counted;
 mod engine;
 mod event_spec;
-mod file;
+pub(crate) mod file;
 mod intervals;
 mod memory;
 mod output;
@@ -31,7 +31,7 @@ mod overflow;
 mod precise;
 #[cfg(test)]
 mod precise_tests;
-mod record;
+pub(crate) mod record;
 mod remote;
 mod rings;
 mod sampler;

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result};
 /// The bytes of a record's header.
 pub(super) const HEADER: usize = size_of::<sys::perf_event_header>();
 /// Entries of a call chain from here up say whose addresses follow.
-const FIRST_MARKER: u64 = (-4095_i64).cast_unsigned();
+pub const FIRST_MARKER: u64 = (-4095_i64).cast_unsigned();
 
 /// Where and when something happened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use std::os::fd::BorrowedFd;
 use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag, events::Software};
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustix::io::Errno;
-use vpapi_counters::{machine::Machine, perf};
+use vpapi_counters::{host::live_threads, machine::Machine, perf};
 
 use super::event_spec::{EventSpec, PmuEvent};
 use super::record::HEADER;
@@ -72,7 +72,9 @@ impl Rings {
         };
         let unwatched = |error| explain("threads and their mappings", false, 2, &error);
         let threads = match settings.subject {
-            Subject::Process(process) => threads_of(process).map_err(unwatched)?,
+            Subject::Process(process) => {
+                live_threads(format!("/proc/{process}").as_ref()).map_err(unwatched)?
+            }
             _ => Vec::new(),
         };
         let mut opener = Opener {
@@ -208,11 +210,6 @@ impl Rings {
             displaced: sampled + wanted / 100 + TIME_SLACK_NS < wanted,
         }
     }
-}
-
-fn threads_of(process: i32) -> io::Result<Vec<i32>> {
-    let entries = std::fs::read_dir(format!("/proc/{process}/task"))?.flatten();
-    Ok((entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())).collect())
 }
 
 /// A thread may end at any moment, and then has nothing more to sample.

@@ -19,7 +19,7 @@ pub use blame::*;
 pub use host::*;
 pub use seen::Seen;
 use serde::{Deserialize, Serialize};
-pub use text::{is_active, printable, printable_json};
+pub use text::{printable, printable_json};
 pub use vm::*;
 
 /// The version of the JSON form. Fields may be added without changing it.

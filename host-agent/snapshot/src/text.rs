@@ -23,7 +23,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// Whether `c` is a control character, or one that changes the direction of text.
-pub fn is_active(c: char) -> bool {
+fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

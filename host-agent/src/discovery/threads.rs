@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io, path::Path};
 
-use vpapi_counters::host::TaskStat;
+use vpapi_counters::host::{TaskStat, task_ids};
 
 use super::Vmm;
 
@@ -16,14 +16,9 @@ pub fn vcpu_threads(
     vcpus: &BTreeMap<i32, u32>,
 ) -> io::Result<Vec<(u32, i32)>> {
     let mut tasks = Vec::new();
-    for entry in fs::read_dir(process.join("task"))?.flatten() {
-        let thread = entry
-            .file_name()
-            .to_str()
-            .and_then(|id| id.parse::<i32>().ok());
-        if let (Some(thread), Ok(stat)) = (thread, TaskStat::read(&entry.path())) {
-            tasks.push((thread, stat, entry.path()));
-        }
+    for thread in task_ids(&process.join("task"))? {
+        let task = process.join(format!("task/{thread}"));
+        tasks.extend(TaskStat::read(&task).map(|stat| (thread, stat, task)));
     }
     // VMMs create their vCPUs in order.
     tasks.sort_by_key(|(thread, stat, _)| (stat.start_ticks, *thread));

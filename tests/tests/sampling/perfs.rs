@@ -85,8 +85,20 @@ fn each_kind_of_recording_has_perfs_functions_and_samples() -> Result<()> {
     let mut piped = Command::new("perf");
     piped.args(format!("record -e cpu-clock:u,task-clock:u -o - -- {WORK}").split(' '));
     let piped = piped.env("HOME", folder).current_dir(folder).output()?;
-    fs::write(folder.join("perf.data"), piped.stdout)?;
+    fs::write(folder.join("perf.data"), &piped.stdout)?;
     compare(folder, 2)?;
+    for (missing, is_cut) in [(0, false), (3, true)] {
+        fs::write(
+            folder.join("part.data"),
+            &piped.stdout[..piped.stdout.len() - missing],
+        )?;
+        let report = stdout(&mut vpapi(folder, "report part.data")?)?;
+        assert_eq!(
+            report.contains("did not come to its end"),
+            is_cut,
+            "{report}"
+        );
+    }
     let input = File::open(folder.join("perf.data"))?;
     assert!(
         cell(

@@ -32,6 +32,24 @@ fn a_running_job_is_measured_with_all_its_threads_and_left_running() -> Result<(
 }
 
 #[test]
+fn a_job_whose_main_thread_has_ended_is_still_measured() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let script = "$PLANTED orphans 1000000000000 & job=$!; trap 'kill $job' EXIT
+        until grep -q zombie /proc/$job/status; do sleep 0.01; done
+        vpapi stat -p $job -o run.json -- sleep 0.5 2>&1
+        vpapi record -p $job -- sleep 0.5; vpapi report";
+    let planted = Program::new("planted").build(Target::Native)?;
+    let output = stdout(job(&folder, script)?.env("PLANTED", planted))?;
+    assert_says(&output, "compute");
+    let record = read_json(folder.path().join("run.json"))?;
+    assert_eq!(record["command"][1], "orphans");
+    let values = &record["runs"][0]["values"];
+    let [clock, user] = ["task_clock_ns", "user_ns"].map(|name| number(&values[name]["value"]));
+    assert!(user > 0.0 && clock > 0.6 * user, "{values}");
+    Ok(())
+}
+
+#[test]
 fn a_missing_process_or_group_of_metrics_is_named() -> Result<()> {
     for (line, cause) in [
         ("stat -p 2147483647", "there is no process 2147483647"),

@@ -1,10 +1,9 @@
 //! The threads of a process and of its descendants, from `/proc`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use vpapi_counters::host::{SchedFile, SchedStat, TaskIo, TaskStat};
+use vpapi_counters::host::{SchedFile, SchedStat, TaskIo, TaskStat, live_threads, task_ids};
 use vpapi_counters::machine::Machine;
 
 use super::waits::{Sleep, Step};
@@ -27,8 +26,7 @@ pub struct Tasks {
 }
 
 fn ids(folder: impl AsRef<Path>) -> BTreeSet<i32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    (entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())).collect()
+    task_ids(folder.as_ref()).into_iter().flatten().collect()
 }
 
 fn process(pid: i32) -> PathBuf {
@@ -102,8 +100,9 @@ impl Tasks {
         }
     }
 
+    /// The threads that have not ended.
     pub fn thread_ids(&self) -> impl Iterator<Item = i32> {
-        self.living.keys().copied()
+        (self.members.iter()).flat_map(|&pid| live_threads(&process(pid)).unwrap_or_default())
     }
 
     /// What each thread has done in the `ns` since the last call, and whether some have ended.

@@ -16,7 +16,7 @@
 //! by number. One section is ours, and perf passes over it.
 
 mod attributes;
-mod format;
+pub(crate) mod format;
 mod reader;
 #[cfg(test)]
 mod tests;
