@@ -44,11 +44,12 @@ bench-report: setup
 record-release: setup
 	cargo run -p vpapi-tests --bin record_release
 
-# The tests that are too slow for every change.
+# The tests that are too slow for every change. Slurm's compares real times, so it runs alone.
 test-slow:
 	scripts/setup --slow
 	scripts/stage
-	scripts/test -- --ignored
+	scripts/test -- --ignored --skip under_slurm
+	scripts/test --test tenants -- --ignored under_slurm
 
 # Under sudo it installs what `make stage` built, and builds nothing.
 install:

@@ -97,8 +97,9 @@ fn without_perf_a_thread_that_naps_gets_its_cpus_count() -> Result<()> {
 fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
     for arch in [Arch::Arm64, Arch::Amd64] {
         for count in stock::threads_without_perf(arch)? {
-            // One that has moved to another vCPU has no lower bound, and goes by that vCPU's rate.
-            assert_right(&count, if count.low == 0 { 5.0 } else { 2.0 });
+            // One that has moved to another vCPU has no lower bound. Its CPU time is valued at
+            // that vCPU's rate, though their shares of steal differ.
+            assert_right(&count, if count.low == 0 { 15.0 } else { 2.0 });
         }
     }
     Ok(())

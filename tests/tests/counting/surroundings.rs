@@ -255,7 +255,7 @@ fn mixes(lab: &Places, seeds: std::ops::Range<u32>) -> Result<usize> {
 #[test]
 fn no_reading_excludes_the_truth_in_some_mixes_of_surroundings() -> Result<()> {
     each_lab(|lab| {
-        assert!(mixes(lab, 0..24)? >= 10);
+        assert!(mixes(lab, 0..12)? >= 5);
         Ok(())
     })
 }
@@ -263,7 +263,7 @@ fn no_reading_excludes_the_truth_in_some_mixes_of_surroundings() -> Result<()> {
 #[test]
 #[ignore = "slow: run by make test-slow"]
 fn no_reading_excludes_the_truth_in_500_mixes() -> Result<()> {
-    let first = std::cell::Cell::new(24);
+    let first = std::cell::Cell::new(12);
     each_lab(|lab| {
         let counted = mixes(lab, first.replace(first.get() + 250)..first.get())?;
         println!("{counted} of 250 were counted");

@@ -106,8 +106,14 @@ fn as_many_instructions_of_a_slower_kind_are_found_on_x86() -> Result<()> {
     let comparison = &json["comparisons"][0];
     for scope in [&comparison["whole"], &comparison["regions"]["solve"]] {
         // Each square root lasts 6 ns more than the instruction that it replaces.
-        assert_near(number(&scope["wall_ns"]["difference"]), 300e6, 2.0);
-        assert_near(share(scope, "slower_instructions"), 100.0, 5.0);
+        let percent = share(scope, "slower_instructions");
+        assert_near(
+            number(&scope["wall_ns"]["difference"]) * percent / 100.0,
+            300e6,
+            2.0,
+        );
+        // The rest is the host's own work, which adds some milliseconds of steal to some runs.
+        assert_near(percent, 100.0, 5.0);
     }
     Ok(())
 }
