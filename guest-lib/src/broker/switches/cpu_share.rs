@@ -112,7 +112,7 @@ impl CpuShare {
         let (usage, is_confined) = affinity::visit(cpu, || {
             let usage = self.thread.as_ref()?.usage()?;
             cut(cpu);
-            Some((usage, self.sample(cpu, usage.busy_ns, 0)))
+            Some((usage, self.sample(cpu, usage.busy_ns, 0, false)))
         })??;
         let Usage {
             busy_ns,
@@ -148,15 +148,17 @@ impl CpuShare {
             (self.recent.iter_mut()).for_each(|recent| recent.most_ns = None);
             return false;
         }
-        let is_confined = self.sample(cpu, own_ns, (now - began).saturating_sub(SLEEP_NS));
+        let late_ns = (now - began).saturating_sub(SLEEP_NS);
+        let is_confined = self.sample(cpu, own_ns, late_ns, thread::cpu() != cpu);
         let took_ns = clock::thread() - own_ns;
         self.next_sample = now + 10 * took_ns.saturating_sub(QUICK_NS);
         is_confined
     }
 
     /// Reads the accounts, when the thread has had `own_ns`. Other tasks have had the CPU for
-    /// `late_ns` since the interval ended. Returns as [`Self::sleep_and_sample`] does.
-    fn sample(&mut self, cpu: u32, own_ns: u64, late_ns: u64) -> bool {
+    /// `late_ns` since the interval ended, and `has_left` says that the thread has migrated since then.
+    /// Returns as [`Self::sleep_and_sample`] does.
+    fn sample(&mut self, cpu: u32, own_ns: u64, late_ns: u64, has_left: bool) -> bool {
         let before = self.cpus.get(cpu as usize).copied().unwrap_or_default();
         (self.cpus.iter_mut()).for_each(|own| own.busy_ns = None);
         let _ = schedstat::cpus(|cpu, usage| {
@@ -174,7 +176,8 @@ impl CpuShare {
             _ => self.thread.as_ref().and_then(Thread::migrations),
         };
         let earlier = std::mem::replace(&mut self.migrations, migrations);
-        let is_confined = migrations.is_some() && earlier == migrations;
+        let if_confined = earlier.map(|count| count + u64::from(has_left));
+        let is_confined = migrations.is_some() && if_confined == migrations;
         let own_ns = own_ns.saturating_sub(std::mem::replace(&mut self.sampled_ns, own_ns));
         let after = self.cpus.get(cpu as usize).copied().unwrap_or_default();
         self.recent = before.busy_ns.zip(after.busy_ns).map(|(then, now)| {
