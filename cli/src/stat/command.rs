@@ -19,6 +19,9 @@ use crate::child::{CannotRun, Signals, Suspended};
 use crate::exec_watcher::ExecWatcher;
 use crate::record::{Run, names};
 
+/// Before a command has run for this long, `stat` has counted too little to be worth two round trips.
+const LEAST_FOR_OTHERS_NS: u64 = 10_000_000;
+
 pub struct Measurer<'a> {
     plan: &'a Plan,
     /// `Auto` becomes what an earlier run has shown to be right.
@@ -147,6 +150,9 @@ impl<'a> Measurer<'a> {
         let unasked =
             Some(PERF_CLOCK).filter(|&clock| !self.plan.events.iter().any(|name| name == clock));
         if own_ns.zip(began).is_some_and(is_alone) {
+            if own_ns > Some(LEAST_FOR_OTHERS_NS) {
+                sets.note_others();
+            }
             sets.stop_following(unasked, run);
         }
     }

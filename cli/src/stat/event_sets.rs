@@ -2,7 +2,7 @@
 //! lose the others' counts.
 
 use anyhow::{Result, bail};
-use vpapi::{Config, ErrorKind, EventSet, Options, Source, Target};
+use vpapi::{Config, ErrorKind, EventSet, Options, Reading, Source, Target};
 
 use super::whole_guest;
 use crate::record::{Run, Value, Values};
@@ -17,6 +17,8 @@ pub struct EventSets {
     standby: Option<EventSet>,
     /// The whole guest is counted by choice, and not because perf is forbidden.
     prefers_whole_guest: bool,
+    /// For each of the standby's events, what other tasks are known to have counted.
+    of_others: Vec<i64>,
 }
 
 impl EventSets {
@@ -29,6 +31,7 @@ impl EventSets {
             sets: Vec::new(),
             standby: None,
             prefers_whole_guest: false,
+            of_others: Vec::new(),
         }
     }
 
@@ -175,10 +178,25 @@ impl EventSets {
         })
     }
 
+    /// Notes by how much the whole guest's counts exceed the command's so far. Most of that is
+    /// `stat`'s own work. The guest is read first, so a command that runs meanwhile loses nothing.
+    pub fn note_others(&mut self) {
+        let brokered = self.sets.iter_mut().find(|(key, _)| is_brokered(key));
+        let sets = self.standby.as_mut().zip(brokered);
+        let readings = sets.and_then(|(guest, (_, own))| guest.read().ok().zip(own.read().ok()));
+        let pairs = readings
+            .iter()
+            .flat_map(|(guest, own)| guest.iter().zip(own));
+        let excess = |(guest, own): (&Reading, &Reading)| match own.quality.gap {
+            None => (guest.value - own.value).max(0),
+            Some(_) => 0,
+        };
+        self.of_others = pairs.map(excess).collect();
+    }
+
     /// Takes the whole guest's counts in place of the broker's for the command, and closes the
     /// sets that have nothing but the `unasked` event.
     pub fn stop_following(&mut self, unasked: Option<&str>, run: &mut Run) {
-        let is_brokered = |key: &(String, Source)| is_perf(&key.0) && key.1 == Source::Broker;
         let brokered = self.sets.iter_mut().find(|(key, _)| is_brokered(key));
         if let Some(((_, set), standby)) = brokered.zip(self.standby.take()) {
             (*set, self.prefers_whole_guest) = (standby, true);
@@ -233,6 +251,8 @@ impl EventSets {
             for (index, name) in set.events().enumerate() {
                 if let Some(value) = run.values.get_mut(name) {
                     whole_guest::as_estimate(value, others_ns, set.max_rate(index));
+                    let theirs = self.of_others.get(index).copied().unwrap_or(0);
+                    value.value = (value.value - theirs).max(value.bounds().0);
                 }
             }
         }
@@ -272,6 +292,10 @@ pub fn is_of_perf(name: &str) -> bool {
 fn for_whole_guest(mut options: Options) -> Options {
     (options.target, options.inherit) = (Target::Guest, false);
     options
+}
+
+fn is_brokered(key: &(String, Source)) -> bool {
+    is_perf(&key.0) && key.1 == Source::Broker
 }
 
 fn is_whole_guest(set: &EventSet) -> bool {
