@@ -188,8 +188,8 @@ impl EventSets {
             .iter()
             .flat_map(|(guest, own)| guest.iter().zip(own));
         let excess = |(guest, own): (&Reading, &Reading)| match own.quality.gap {
-            None => (guest.value - own.value).max(0),
-            Some(_) => 0,
+            None if !own.quality.estimate => (guest.value - own.value).max(0),
+            _ => 0,
         };
         self.of_others = pairs.map(excess).collect();
     }

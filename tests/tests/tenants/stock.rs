@@ -86,6 +86,19 @@ fn assert_hardly_slowed(arch: Arch, most: f64) -> Result<()> {
 }
 
 #[test]
+fn a_command_that_begins_to_switch_late_is_not_given_stats_own_work() -> Result<()> {
+    let lab = boot(Arch::Arm64)?;
+    let job = "disturbed 150000000 none work; switching barrier 20000";
+    let script = format!("vpapi stat -o /tmp/run.json -- sh -c '{job}'");
+    let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
+    let count = &stat_run(&lab.plain, true, &script)?["values"]["PAPI_TOT_INS"];
+    println!("{truth} {count}");
+    assert!(count["estimate"] == true);
+    assert_near(number(&count["value"]), truth, 0.1);
+    Ok(())
+}
+
+#[test]
 fn a_command_is_followed_to_its_end_while_a_neighbour_switches_often() -> Result<()> {
     let lab = boot(Arch::Arm64)?;
     // Some of these begin just before one of `stat`'s checks.
