@@ -44,12 +44,12 @@ bench-report: setup
 record-release: setup
 	cargo run -p vpapi-tests --bin record_release
 
-# The tests that are too slow for every change. Slurm's compares real times, so it runs alone.
+# The tests that are too slow for every change. Two depend on real time, so they run alone.
 test-slow:
 	scripts/setup --slow
 	scripts/stage
-	scripts/test -- --ignored --skip under_slurm
-	scripts/test --test tenants -- --ignored under_slurm
+	scripts/test -- --ignored --skip under_slurm --skip vcpus_that_run_at_once
+	scripts/test --test tenants --test counting -- --ignored under_slurm vcpus_that_run_at_once
 
 # Under sudo it installs what `make stage` built, and builds nothing.
 install:

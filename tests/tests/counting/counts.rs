@@ -106,6 +106,7 @@ fn a_guest_reads_its_disk_and_network_bytes_from_the_broker() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
 fn a_host_with_no_pmu_brokers_a_software_event_on_vcpus_that_run_at_once() -> Result<()> {
     let spec = HostSpec {
         cpus: 2,

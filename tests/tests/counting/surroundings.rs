@@ -73,7 +73,10 @@ fn a_shifted_clock_and_hidden_files_give_the_right_value() -> Result<()> {
         let _neighbour = lab.host.steal()?;
         for settings in ["hide=/sys", "hide=/sys hide=/proc"] {
             let time = &disturbed(lab, Place::Broker, settings, "none plain")?[0];
-            time.assert_within(5.0, "broker");
+            // Once a kernel thread has run, steal is prorated. That can misplace one of the host's
+            // timeslices, which is 3 of these 20 ms. Steal that was left in would double the time.
+            time.assert_within(if time.is_estimate() { 20.0 } else { 5.0 }, "broker");
+            assert!(time.truth <= time.high, "{time:?}");
             let alone = &disturbed(lab, Place::Alone, settings, "none plain")?[0];
             assert!(!alone.is_exact() && alone.low <= LENGTH, "{alone:?}");
         }
