@@ -19,7 +19,7 @@ use crate::child::{CannotRun, Signals, Suspended};
 use crate::exec_watcher::ExecWatcher;
 use crate::record::{Run, names};
 
-/// Before a command has run for this long, `stat` has counted too little to be worth two round trips.
+/// Before a command has run for this long, `stat` has counted too little to be worth deducting.
 const LEAST_FOR_OTHERS_NS: u64 = 10_000_000;
 
 pub struct Measurer<'a> {
@@ -28,10 +28,11 @@ pub struct Measurer<'a> {
     count: Count,
 }
 
-/// The time that the CPUs and the command had had when the counts began.
+/// The time that the CPUs, the command and `stat` had had when the counts began.
 struct Start {
     busy_ns: u64,
     own_ns: u64,
+    stat_ns: u64,
 }
 
 impl<'a> Measurer<'a> {
@@ -84,6 +85,7 @@ impl<'a> Measurer<'a> {
             .map_err(|error| CannotRun::new(program, error))?;
         let mut budget = sets.has_standby().then(SwitchBudget::start).flatten();
         let mut intervals = self.plan.interval.map(|ms| Intervals::new(start, ms));
+        let mut deducted_ns = 0;
         loop {
             if sets.counts_whole_guest() {
                 sampler.slow_down();
@@ -100,7 +102,8 @@ impl<'a> Measurer<'a> {
             let verdict = budget.as_mut().and_then(|budget| budget.check(own_ns));
             budget.take_if(|_| verdict.is_some());
             if let Some(Verdict::CommandSwitches) = verdict {
-                self.stop_following(began.as_ref(), &mut sets, &mut run);
+                let stop = |began| self.stop_following(began, &mut sets, &mut run);
+                deducted_ns = began.as_ref().map_or(0, stop);
                 (watcher.take_if(|_| !sets.follows_command())).map(ExecWatcher::finish);
             }
         }
@@ -125,6 +128,7 @@ impl<'a> Measurer<'a> {
             let own_ns = (usage.user_ns + usage.system_ns).cast_unsigned();
             (ended_ns + began.own_ns).saturating_sub(began.busy_ns + own_ns)
         });
+        let user_ns = user_ns.map(|ns| ns.saturating_sub(deducted_ns));
         let objection = whole_guest::objection(&run, user_ns);
         if self.plan.count == Count::Auto && sets.prefers_whole_guest() {
             self.count = objection.as_ref().map_or(Count::Guest, |_| Count::Threads);
@@ -142,19 +146,20 @@ impl<'a> Measurer<'a> {
         Ok(run)
     }
 
-    /// Counts the whole guest from now on, if the command has been all that ran.
-    fn stop_following(&self, began: Option<&Start>, sets: &mut EventSets, run: &mut Run) {
+    /// Counts the whole guest from now on, if the command has been all that ran. Returns the CPU
+    /// time of `stat` whose counts will be deducted from the guest's.
+    fn stop_following(&self, began: &Start, sets: &mut EventSets, run: &mut Run) -> u64 {
         let own_ns = sets.read_one(PERF_CLOCK).map(i64::cast_unsigned);
-        let is_alone =
-            |(own_ns, began): (_, &Start)| switch_budget::has_run_alone(own_ns, began.busy_ns);
+        let tasks_ns = began.busy_ns.saturating_sub(began.stat_ns);
+        let Some(own_ns) = own_ns.filter(|&ns| switch_budget::has_run_alone(ns, tasks_ns)) else {
+            return 0;
+        };
+        let stat_ns = whole_guest::stat_ns() - began.stat_ns;
+        let is_deducted = own_ns > LEAST_FOR_OTHERS_NS && sets.note_others();
         let unasked =
             Some(PERF_CLOCK).filter(|&clock| !self.plan.events.iter().any(|name| name == clock));
-        if own_ns.zip(began).is_some_and(is_alone) {
-            if own_ns > Some(LEAST_FOR_OTHERS_NS) {
-                sets.note_others();
-            }
-            sets.stop_following(unasked, run);
-        }
+        sets.stop_following(unasked, run);
+        if is_deducted { stat_ns } else { 0 }
     }
 }
 
@@ -163,6 +168,10 @@ impl Start {
         let busy_ns = whole_guest::busy_ns()?;
         let thread = schedstat::Thread::at(Path::new(&format!("/proc/{process}")));
         let own_ns = thread.usage()?.busy_ns;
-        Some(Self { busy_ns, own_ns })
+        Some(Self {
+            busy_ns,
+            own_ns,
+            stat_ns: whole_guest::stat_ns(),
+        })
     }
 }

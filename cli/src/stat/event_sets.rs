@@ -180,7 +180,8 @@ impl EventSets {
 
     /// Notes by how much the whole guest's counts exceed the command's so far. Most of that is
     /// `stat`'s own work. The guest is read first, so a command that runs meanwhile loses nothing.
-    pub fn note_others(&mut self) {
+    /// Returns whether that is known for every event.
+    pub fn note_others(&mut self) -> bool {
         let brokered = self.sets.iter_mut().find(|(key, _)| is_brokered(key));
         let sets = self.standby.as_mut().zip(brokered);
         let readings = sets.and_then(|(guest, (_, own))| guest.read().ok().zip(own.read().ok()));
@@ -188,10 +189,11 @@ impl EventSets {
             .iter()
             .flat_map(|(guest, own)| guest.iter().zip(own));
         let excess = |(guest, own): (&Reading, &Reading)| match own.quality.gap {
-            None if !own.quality.estimate => (guest.value - own.value).max(0),
-            _ => 0,
+            None if !own.quality.estimate => Some((guest.value - own.value).max(0)),
+            _ => None,
         };
-        self.of_others = pairs.map(excess).collect();
+        self.of_others = pairs.map(excess).collect::<Option<_>>().unwrap_or_default();
+        !self.of_others.is_empty()
     }
 
     /// Takes the whole guest's counts in place of the broker's for the command, and closes the

@@ -15,7 +15,7 @@ use super::whole_guest;
 const LIMITS: [(u64, u64); 2] = [(16, 60_000), (200, 1_000_000)];
 /// Checks begin at the shorter interval, and slow down as the command goes on.
 const INTERVALS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(100)];
-/// Other tasks may have run for this long, most of it `stat` itself, and this part of the command's time.
+/// Tasks other than `stat` may have run for this long, and for this part of the command's time.
 const OTHERS: (u64, u64) = (10_000_000, 100);
 /// A neighbour that has just begun to switch is within that allowance. So once the command has run
 /// for this long, it must also have the CPUs to itself for as long again.
@@ -25,7 +25,7 @@ pub struct SwitchBudget {
     began: Instant,
     /// For each limit: when the timeslices began that it has not judged yet, and the totals then.
     windows: [(Instant, Usage); 2],
-    /// The command's time and that of all tasks, when its trial began.
+    /// The command's time and that of all tasks but `stat`, when its trial began.
     trial: Option<(u64, u64)>,
     pub next_check: Instant,
 }
@@ -35,10 +35,15 @@ pub enum Verdict {
     OthersMaySwitch,
 }
 
-/// Whether a command that has run for `own_ns` is nearly all that has, since the CPUs were `busy_ns`.
-pub fn has_run_alone(own_ns: u64, busy_ns: u64) -> bool {
-    let most = busy_ns + own_ns + OTHERS.0 + own_ns / OTHERS.1;
-    whole_guest::busy_ns().is_some_and(|now| now <= most)
+/// Whether a command that has run for `own_ns` is nearly all that has apart from `stat`, since such
+/// tasks had had `tasks_ns`.
+pub fn has_run_alone(own_ns: u64, tasks_ns: u64) -> bool {
+    let most = tasks_ns + own_ns + OTHERS.0 + own_ns / OTHERS.1;
+    busy_without_stat_ns().is_some_and(|now| now <= most)
+}
+
+fn busy_without_stat_ns() -> Option<u64> {
+    Some(whole_guest::busy_ns()?.saturating_sub(whole_guest::stat_ns()))
 }
 
 fn totals() -> Option<Usage> {
@@ -76,7 +81,7 @@ impl SwitchBudget {
         if now - self.began < TRIAL {
             return Some(Verdict::CommandSwitches);
         }
-        let Some((own_ns, busy_ns)) = own_ns().zip(whole_guest::busy_ns()) else {
+        let Some((own_ns, busy_ns)) = own_ns().zip(busy_without_stat_ns()) else {
             return Some(Verdict::OthersMaySwitch);
         };
         self.next_check = now + TRIAL;

@@ -86,15 +86,20 @@ fn assert_hardly_slowed(arch: Arch, most: f64) -> Result<()> {
 }
 
 #[test]
-fn a_command_that_begins_to_switch_late_is_not_given_stats_own_work() -> Result<()> {
+fn a_command_that_begins_to_switch_late_is_noticed_and_not_given_stats_own_work() -> Result<()> {
     let lab = boot(Arch::Arm64)?;
     let job = "disturbed 150000000 none work; switching barrier 20000";
     let script = format!("vpapi stat -o /tmp/run.json -- sh -c '{job}'");
     let truth = stat_value(&stat_run(&lab.host, false, &script)?, "PAPI_TOT_INS")?;
-    let count = &stat_run(&lab.plain, true, &script)?["values"]["PAPI_TOT_INS"];
-    println!("{truth} {count}");
-    assert!(count["estimate"] == true);
-    assert_near(number(&count["value"]), truth, 0.1);
+    let as_guest = stat_run(&lab.plain, true, &script.replace("-o", "--count guest -o"))?;
+    let run = stat_run(&lab.plain, true, &script)?;
+    let count = &run["values"]["PAPI_TOT_INS"];
+    assert!(count["estimate"] == true, "{count}");
+    assert_bounds_hold(count, truth);
+    // With `stat`'s own work the count is 0.6% too high, and followed to its end the job takes 70% longer.
+    assert_near(number(&count["value"]), truth, 0.4);
+    let wall_ns = |run| stat_value(run, "wall_ns");
+    assert_near(wall_ns(&run)?, wall_ns(&as_guest)?, 20.0);
     Ok(())
 }
 
