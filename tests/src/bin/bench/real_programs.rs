@@ -53,6 +53,8 @@ pub fn under_stat(lab: &Places) -> Result<()> {
             let script = format!("sh real/jobs.sh {job} vpapi stat -o /tmp/run.json --");
             stat_value(&stat_run(machine, is_brokered, &script)?, "PAPI_TOT_INS")
         };
+        // Python compiles its modules in its first run.
+        count(&*lab.host, false)?;
         let plain = real_ns(&lab.plain, job, "")?;
         let measured = real_ns(&lab.plain, job, "vpapi stat --")?;
         let [bare, brokered] =
