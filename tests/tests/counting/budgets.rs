@@ -97,9 +97,10 @@ fn without_perf_a_thread_that_naps_gets_its_cpus_count() -> Result<()> {
 fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
     for arch in [Arch::Arm64, Arch::Amd64] {
         for count in stock::threads_without_perf(arch)? {
-            // One that has moved to another vCPU has no lower bound. Its CPU time is valued at
-            // that vCPU's rate, though their shares of steal differ.
-            assert_right(&count, if count.low == 0 { 15.0 } else { 2.0 });
+            // Linux sometimes starts two on one vCPU, and later moves one. Both then have wide
+            // bounds, and are prorated by CPU times that contain different shares of steal.
+            let was_alone = count.low > count.truth * 4 / 5;
+            assert_right(&count, if was_alone { 2.0 } else { 15.0 });
         }
     }
     Ok(())

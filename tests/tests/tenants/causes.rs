@@ -104,17 +104,15 @@ fn as_many_instructions_of_a_slower_kind_are_found_on_x86() -> Result<()> {
     println!("{}", records.compare(&["base", "slower"])?);
     let json: Value = serde_json::from_str(&records.compare(&["base", "slower", "--json"])?)?;
     let comparison = &json["comparisons"][0];
-    for scope in [&comparison["whole"], &comparison["regions"]["solve"]] {
-        // Each square root lasts 6 ns more than the instruction that it replaces.
-        let percent = share(scope, "slower_instructions");
-        assert_near(
-            number(&scope["wall_ns"]["difference"]) * percent / 100.0,
-            300e6,
-            2.0,
-        );
-        // The rest is the host's own work, which adds some milliseconds of steal to some runs.
+    // The whole run's share varies more, since host overhead is sampled at the host's ticks.
+    let (whole, region) = (&comparison["whole"], &comparison["regions"]["solve"]);
+    let percents = [whole, region].map(|scope| share(scope, "slower_instructions"));
+    for percent in percents {
         assert_near(percent, 100.0, 5.0);
     }
+    // Each square root lasts 6 ns more than the instruction that it replaces.
+    let extra_ns = number(&region["wall_ns"]["difference"]);
+    assert_near(extra_ns * percents[1] / 100.0, 300e6, 2.0);
     Ok(())
 }
 
