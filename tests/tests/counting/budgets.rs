@@ -109,7 +109,9 @@ fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
 #[test]
 fn virtual_time_is_the_threads_own_on_a_shared_vcpu_under_steal() -> Result<()> {
     for time in stock::virtual_time_on_a_shared_vcpu(&boot(Arch::Arm64)?)? {
-        time.assert_within(2.0, "broker");
+        // Each time that the host preempts the thread adds 31 us, for the host's switch and the
+        // guest's ticks. In 10 ms that happens 3 times on average, but has happened 8 times.
+        time.assert_within(2.0 + 100.0 * 250e3 / time.truth as f64, "broker");
         // The thread's time is the loop's plus its ticks, switches and calls, some 10 us each. So a
         // right lower bound may lie above the loop's length.
         assert!(
