@@ -112,7 +112,9 @@ fn virtual_time_is_the_threads_own_on_a_shared_vcpu_under_steal() -> Result<()> 
         // Each 3.7 ms for which the host preempts the thread adds 31 us of switches and ticks, which
         // is under 1% of that steal. The upper bound is the thread's CPU time with its steal, and can
         // be many times the loop's length if the two schedulers fall into step.
-        let percent = (time.high as f64 / time.truth as f64).clamp(2.0, 25.0);
+        // A switch or two to the neighbour add 50 us.
+        let extra_ns = time.high as f64 / 100.0 + 50e3;
+        let percent = (100.0 * extra_ns / time.truth as f64).clamp(2.0, 25.0);
         time.assert_within(percent, "broker");
         // The thread's time is the loop's plus its ticks, switches and calls, some 10 us each. So a
         // right lower bound may lie above the loop's length.
