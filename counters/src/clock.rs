@@ -38,6 +38,11 @@ pub(crate) fn perf_offset() -> &'static AtomicI64 {
     &AHEAD_OF_PERF
 }
 
+/// This process's CPU time. In a guest it may include steal.
+pub fn process() -> u64 {
+    nanoseconds(ClockId::ProcessCPUTime)
+}
+
 /// The calling thread's CPU time. In a guest it may include steal.
 ///
 /// The vDSO has no such clock, so this goes straight to the kernel.

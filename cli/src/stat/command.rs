@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use vpapi_counters::schedstat;
+use vpapi_counters::{clock, schedstat};
 
 use super::event_sets::EventSets;
 use super::figures::{PERF_CLOCK, UNWAITED};
@@ -154,10 +154,10 @@ impl<'a> Measurer<'a> {
         let Some(own_ns) = own_ns.filter(|&ns| switch_budget::has_run_alone(ns, tasks_ns)) else {
             return 0;
         };
-        let stat_ns = whole_guest::stat_ns() - began.stat_ns;
+        let stat_ns = clock::process() - began.stat_ns;
         let is_deducted = own_ns > LEAST_FOR_OTHERS_NS && sets.note_others();
         let unasked =
-            Some(PERF_CLOCK).filter(|&clock| !self.plan.events.iter().any(|name| name == clock));
+            Some(PERF_CLOCK).filter(|&event| !self.plan.events.iter().any(|name| name == event));
         sets.stop_following(unasked, run);
         if is_deducted { stat_ns } else { 0 }
     }
@@ -171,7 +171,7 @@ impl Start {
         Some(Self {
             busy_ns,
             own_ns,
-            stat_ns: whole_guest::stat_ns(),
+            stat_ns: clock::process(),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use vpapi_counters::clock;
 use vpapi_counters::schedstat::{self, Usage};
 
 use super::whole_guest;
@@ -42,8 +43,9 @@ pub fn has_run_alone(own_ns: u64, tasks_ns: u64) -> bool {
     busy_without_stat_ns().is_some_and(|now| now <= most)
 }
 
+/// `stat` is left out because following a command that switches often takes it a quarter of a CPU.
 fn busy_without_stat_ns() -> Option<u64> {
-    Some(whole_guest::busy_ns()?.saturating_sub(whole_guest::stat_ns()))
+    Some(whole_guest::busy_ns()?.saturating_sub(clock::process()))
 }
 
 fn totals() -> Option<Usage> {

@@ -1,7 +1,6 @@
 //! Where perf is forbidden or costs too much, a command's counts are those of the whole guest, less
 //! what other tasks can have counted.
 
-use rustix::time::{ClockId, clock_gettime};
 use vpapi_counters::steal::{self, CpuLine};
 use vpapi_counters::{affinity, schedstat};
 
@@ -27,12 +26,6 @@ pub fn busy_ns() -> Option<u64> {
     (cpus.iter()).try_for_each(|&cpu| affinity::visit(cpu, || ()))?;
     schedstat::cpus(|cpu, own| busy_ns += own.busy_ns * u64::from(cpus.contains(&cpu))).ok()?;
     Some(busy_ns)
-}
-
-/// This process's CPU time. Following a command that switches often takes a quarter of a CPU.
-pub fn stat_ns() -> u64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    (time.tv_sec * 1_000_000_000 + time.tv_nsec).cast_unsigned()
 }
 
 /// The guest's count is the most that the command can have had. Other tasks ran for `others_ns`,

@@ -2,14 +2,14 @@
 
 use std::{fs, sync::atomic::Ordering::Relaxed};
 
-use nix::time::ClockId;
 use rustix::process::{Resource, getrlimit};
+use vpapi_counters::clock;
 
-use crate::{agent::Agent, units::nanos};
+use crate::agent::Agent;
 
 pub(super) fn read(agent: &Agent) -> vpapi_snapshot::Agent {
     let broker = agent.broker.stats();
-    let cpu = ClockId::CLOCK_PROCESS_CPUTIME_ID.now();
+    let cpu_ns = clock::process();
     let memory = fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let pages = memory
         .split(' ')
@@ -22,7 +22,7 @@ pub(super) fn read(agent: &Agent) -> vpapi_snapshot::Agent {
     let listed = || fs::read_dir("/proc/self/fd").map_or(0, |entries| entries.count() as u64);
     vpapi_snapshot::Agent {
         release: env!("CARGO_PKG_VERSION").to_owned(),
-        cpu_ns: cpu.map_or(0, |time| nanos(time.into())),
+        cpu_ns,
         resident_bytes: pages.unwrap_or_default() * rustix::param::page_size() as u64,
         descriptors: descriptors
             .filter(|&count| count > 0)
