@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use vpapi_lab::{Arch, HostSpec};
+use vpapi_lab::{Arch, HostSpec, SEED_VARIABLE};
 
 use crate::{Target, checkout, stage};
 
@@ -86,10 +87,15 @@ fn run(compiler: &mut Command) -> Result<Vec<u8>> {
 /// A host with our stage, and with the named C programs of `tests/programs` built for it.
 pub fn host_spec(arch: Arch, programs: &[&str]) -> Result<HostSpec> {
     let build = |name: &&str| Program::new(name).build(arch);
-    Ok(HostSpec {
+    let spec = HostSpec {
         arch,
         stage: Some(stage(arch)?),
         files: programs.iter().map(build).collect::<Result<_>>()?,
         ..HostSpec::default()
-    })
+    };
+    // A test's output is shown when it fails.
+    if thread::current().name().is_some_and(|name| name != "main") {
+        println!("{arch}, {SEED_VARIABLE}={}", spec.seed()?);
+    }
+    Ok(spec)
 }

@@ -1,5 +1,5 @@
 /* PID 1 of every machine in the lab: runs commands for the process outside, which is at
- * the other end of a serial port. src/wire.rs describes the messages.
+ * the other end of its standard input and output. src/wire.rs describes the messages.
  *
  * A command's streams are files in memory, so the runner sleeps from the command's start
  * to its end and disturbs no measurement. It is in C so that the images depend on this
@@ -9,29 +9,34 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/random.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SPAWN, SIGNAL, PEEK, REARM };
+#include "check.h"
+
+/* How often it looks at the output of a job that is being watched. */
+enum { WATCH_MS = 5 };
+
+enum { SPAWN, SIGNAL, PEEK, WATCH, SEED };
 enum { RUNNING, EXITED };
 struct request { uint32_t kind, job, argument, argc, strings_size, stdin_size; };
 struct report { uint32_t kind, job, pid, status, stdout_size, stderr_size; };
 struct job { uint32_t id; pid_t pid; int out, err; struct job *next; };
 
-#define CHECK(call) ({ long r_ = (long)(call); if (r_ == -1) err(1, "%s", #call); r_; })
-
-static int port;
 static struct job *jobs;
+/* A job that is reported on once it has printed more than this many bytes. */
+static struct job *watched;
+static uint32_t watched_bytes;
 static char buffer[1 << 16];
 
 static void *allocate(size_t count, size_t size) {
@@ -42,11 +47,12 @@ static void *allocate(size_t count, size_t size) {
 
 static void receive(void *to, size_t size) {
     for (size_t done = 0, n; done < size; done += n)
-        if (!(n = CHECK(read(port, (char *)to + done, size - done)))) errx(1, "the port closed");
+        if (!(n = CHECK(read(STDIN_FILENO, (char *)to + done, size - done)))) errx(1, "the port closed");
 }
 
 static void transmit(const void *from, size_t size) {
-    for (size_t done = 0; done < size;) done += CHECK(write(port, (char *)from + done, size - done));
+    for (size_t done = 0; done < size;)
+        done += CHECK(write(STDOUT_FILENO, (char *)from + done, size - done));
 }
 
 static size_t chunk(size_t left) { return left < sizeof buffer ? left : sizeof buffer; }
@@ -85,6 +91,7 @@ static int output_file(const char *name) {
 
 static void report(const struct job *job, uint32_t kind, int status) {
     struct report r = {kind, job->id, job->pid, status, file_size(job->out), file_size(job->err)};
+    if (job == watched) watched = NULL;
     transmit(&r, sizeof r);
     transmit_file(job->out, r.stdout_size);
     transmit_file(job->err, r.stderr_size);
@@ -126,33 +133,24 @@ static void spawn(const struct request *request) {
     free(strings);
 }
 
-/* QEMU leaves arm64's hypervisor timer, which the host ticks on, out of a snapshot. A timer
- * that is due before all others makes the kernel program it again, on each CPU. */
-static void rearm_timers(void) {
-    cpu_set_t all, one;
-    CHECK(sched_getaffinity(0, sizeof all, &all));
-    for (int cpu = 0; cpu < CPU_COUNT(&all); cpu++) {
-        CPU_ZERO(&one);
-        CPU_SET(cpu, &one);
-        CHECK(sched_setaffinity(0, sizeof one, &one));
-        int timer = CHECK(timerfd_create(CLOCK_MONOTONIC, 0));
-        struct itimerspec long_ago = {.it_value.tv_nsec = 1};
-        CHECK(timerfd_settime(timer, TFD_TIMER_ABSTIME, &long_ago, NULL));
-        CHECK(read(timer, buffer, sizeof(uint64_t)));
-        close(timer);
-    }
-    CHECK(sched_setaffinity(0, sizeof all, &all));
+/* Stirs the kernel's random numbers, which place every program in memory. */
+static void reseed(uint32_t seed) {
+    int random = CHECK(open("/dev/urandom", O_WRONLY));
+    CHECK(write(random, &seed, sizeof seed));
+    CHECK(ioctl(random, RNDRESEEDCRNG));
+    close(random);
 }
 
 static void serve(void) {
     struct request request;
     receive(&request, sizeof request);
     if (request.kind == SPAWN) spawn(&request);
-    if (request.kind == REARM) return rearm_timers();
+    if (request.kind == SEED) return reseed(request.argument);
     for (struct job *job = jobs; job; job = job->next) {
         if (job->id != request.job) continue;
         if (request.kind == SIGNAL) kill(-job->pid, request.argument);
         if (request.kind == PEEK) report(job, RUNNING, 0);
+        if (request.kind == WATCH) watched = job, watched_bytes = request.argument;
     }
 }
 
@@ -172,19 +170,20 @@ static void reap(int signals) {
     }
 }
 
-int main(int argc, char **argv) {
-    if (argc != 2 || getpid() != 1 || !getenv("vpapi_lab")) errx(1, "runs only inside the lab");
+int main(void) {
+    if (getpid() != 1 || !getenv("vpapi_lab")) errx(1, "runs only inside the lab");
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
     int signals = CHECK(signalfd(-1, &children, SFD_CLOEXEC));
-    port = CHECK(open(argv[1], O_RDWR | O_CLOEXEC));
     for (;;) {
-        struct pollfd ready[] = {{port, POLLIN, 0}, {signals, POLLIN, 0}};
-        CHECK(poll(ready, 2, -1));
+        struct pollfd ready[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
+        CHECK(poll(ready, 2, watched ? WATCH_MS : -1));
         if (ready[1].revents) reap(signals);
         if (ready[0].revents & POLLIN) serve();
         else if (ready[0].revents) usleep(10000); /* the other end has yet to connect */
+        if (watched && file_size(watched->out) + file_size(watched->err) > watched_bytes)
+            report(watched, RUNNING, 0);
     }
 }

@@ -13,6 +13,13 @@ pub enum Arch {
 }
 
 impl Arch {
+    /// That of the machine outside the lab.
+    pub(crate) const NATIVE: Self = if cfg!(target_arch = "aarch64") {
+        Self::Arm64
+    } else {
+        Self::Amd64
+    };
+
     /// Debian's name for it.
     pub fn name(self) -> &'static str {
         match self {
@@ -30,10 +37,10 @@ impl Arch {
     }
 
     pub(crate) fn compiler_packages(self) -> &'static str {
-        match (self, std::env::consts::ARCH) {
-            (Self::Arm64, "aarch64") | (Self::Amd64, "x86_64") => "gcc libc6-dev",
-            (Self::Arm64, _) => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
-            (Self::Amd64, _) => "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
+        match self {
+            _ if self == Self::NATIVE => "gcc libc6-dev",
+            Self::Arm64 => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+            Self::Amd64 => "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
         }
     }
 
@@ -41,13 +48,6 @@ impl Arch {
         match self {
             Self::Arm64 => "qemu-system-aarch64",
             Self::Amd64 => "qemu-system-x86_64",
-        }
-    }
-
-    pub(crate) fn qemu_package(self) -> &'static str {
-        match self {
-            Self::Arm64 => "qemu-system-arm",
-            Self::Amd64 => "qemu-system-x86",
         }
     }
 

@@ -43,32 +43,10 @@ impl Cpu {
         self.like != Some(Like::NoPmu)
     }
 
-    /// Whether it needs our additions to QEMU.
-    fn is_own_model(self) -> bool {
-        match self.arch {
-            Arch::Arm64 => self.like.is_some(),
-            Arch::Amd64 => self.has_pmu(),
-        }
-    }
-
-    /// Whether a snapshot can be made while the CPU runs a guest. Debian's x86 QEMU refuses to
-    /// resume one, by a check that is compiled in with its support for KVM.
-    pub fn saves_running_guests(self) -> bool {
-        self.arch == Arch::Arm64 || self.is_own_model()
-    }
-
-    /// The emulator: Debian's, or one that is built from its source once.
+    /// The emulator. Both architectures' are built together, once.
     pub fn qemu(self) -> Result<PathBuf> {
-        let program = self.arch.qemu();
-        // Ours too takes its firmware from Debian's package.
-        tools::require(&[
-            (program, self.arch.qemu_package()),
-            ("setpriv", "util-linux"),
-        ])?;
-        if !self.is_own_model() {
-            return Ok(program.into());
-        }
-        let name = format!("emulator-{}-{}", self.arch, key(&[BUILD_EMULATOR]));
+        tools::require(&[("setpriv", "util-linux")])?;
+        let name = format!("emulator-{}-{}", Arch::NATIVE, key(&[BUILD_EMULATOR]));
         let dir = cache::entry(&name, |out| {
             tools::require(&[
                 ("bzip2", "bzip2"),
@@ -81,10 +59,9 @@ impl Cpu {
                 ("/usr/include/libfdt.h", "libfdt-dev"),
                 ("/usr/include/pixman-1/pixman.h", "libpixman-1-dev"),
             ])?;
-            let target = program.trim_start_matches("qemu-system-");
-            BUILD_EMULATOR.run(&[target.as_ref(), out.as_ref()])
+            BUILD_EMULATOR.run(&[out.as_ref()])
         })?;
-        Ok(dir.join(program))
+        Ok(dir.join(self.arch.qemu()))
     }
 
     /// QEMU's options for a board and a CPU that can run KVM.
@@ -92,11 +69,11 @@ impl Cpu {
         // One instruction lasts a nanosecond, and idle time is skipped. Both PMUs need that.
         let clock = "-icount shift=0,sleep=off";
         match self.arch {
-            Arch::Arm64 => {
-                format!("-machine virt,virtualization=on,gic-version=3 -cpu neoverse-n1 {clock}")
-            }
-            // Debian's QEMU mishandles a guest's XSAVE set-up, which only Linux 6.12 survives.
-            Arch::Amd64 if !self.has_pmu() => "-machine q35 -cpu EPYC,+svm,+npt,-xsave".into(),
+            Arch::Arm64 => format!(
+                "-machine virt,virtualization=on,gic-version=3 -cpu neoverse-n1,evt={} {clock}",
+                self.like == Some(Like::Graviton)
+            ),
+            Arch::Amd64 if !self.has_pmu() => "-machine q35 -cpu EPYC,svm=on,npt=on".into(),
             // Model 49 is Zen 2, the oldest for which we have presets.
             Arch::Amd64 => format!(
                 "-machine q35 -cpu EPYC,model=49,svm=on,npt=on,perfctr-core=on,hypervisor=off,\

@@ -1,22 +1,27 @@
 //! The outer QEMU, which emulates the host in software and never uses this machine's KVM.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::cpu::Cpu;
 use crate::error::{Doing, Error, Result};
+use crate::link::Link;
 use crate::process::Process;
 use crate::qmp::Qmp;
 
-/// How long a socket may make no progress before its other end counts as dead.
-const SOCKET_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a machine may take to boot. Generous, since several labs may share a small machine.
+pub(crate) const BOOT_LIMIT: Duration = Duration::from_secs(900);
+/// How long a monitor may take to answer before it counts as dead.
+const MONITOR_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How the emulator comes up. A snapshot is a folder with the files `ram` and `devices`.
 #[derive(Clone, Copy)]
@@ -37,8 +42,6 @@ pub(crate) struct Hardware {
     pub cpu: Cpu,
     pub cpus: u32,
     pub memory_mib: u32,
-    /// The number of serial ports, which are numbered from 1.
-    pub ports: usize,
 }
 
 impl Hardware {
@@ -48,38 +51,31 @@ impl Hardware {
             cpus, memory_mib, ..
         } = self;
         let board = self.cpu.options();
-        let mut words = format!(
+        // Random numbers and the date are fixed, so that a boot repeats too.
+        let words = format!(
             "-accel tcg {board} -smp {cpus} -m {memory_mib} -machine memory-backend=ram -S \
+             -seed 1 -rtc base=2026-01-01,clock=vm \
              -nodefaults -no-user-config -display none -no-reboot -serial stdio \
              -kernel image/vmlinuz -initrd image/host.cpio \
-             -chardev socket,id=monitor,path=0 -mon monitor,mode=control \
-             -device virtio-serial-pci"
+             -chardev socket,id=monitor,path=monitor -mon monitor,mode=control \
+             -device lab-link,path=link"
         );
-        for n in 1..=self.ports {
-            words += &format!(" -chardev socket,id=port{n},path={n}");
-            words += &format!(" -device virtserialport,chardev=port{n},nr={n}");
-        }
         let mut options: Vec<_> = words.split_whitespace().map(OsString::from).collect();
         options.extend(["-append".into(), self.cpu.kernel_args().into()]);
         options
     }
 }
 
-/// A running emulator. It is paused except while somebody holds an [`RunGuard`], because when
-/// idle it would burn a core and its clock would race ahead.
+/// A running emulator. Its machine stands still except during [`Emulator::run`].
 pub(crate) struct Emulator {
     pub process: Process,
-    control: Mutex<Control>,
-}
-
-struct Control {
-    monitor: Qmp,
-    wakers: usize,
+    monitor: Mutex<Qmp<UnixStream>>,
+    link: Mutex<Link>,
 }
 
 impl Emulator {
-    /// Also returns the outer ends of the serial ports.
-    pub fn start(hardware: &Hardware, start: Start) -> Result<(Self, Vec<UnixStream>)> {
+    /// Returns once the host has booted or resumed.
+    pub fn start(hardware: &Hardware, start: Start, seed: u32) -> Result<Self> {
         let (snapshot, share, incoming) = match start {
             Start::Record(dir) => (dir, "on", ""),
             Start::Amend(dir) => (dir, "on", "-incoming defer"),
@@ -97,29 +93,49 @@ impl Emulator {
         for (name, target) in [("image", &*hardware.image), ("snapshot", snapshot)] {
             std::os::unix::fs::symlink(target, dir.path().join(name)).doing("make a link")?;
         }
-        let listeners = (0..=hardware.ports)
-            .map(|n| UnixListener::bind(dir.path().join(n.to_string())))
-            .collect::<std::io::Result<Vec<_>>>()
-            .doing(format!("make sockets in {}", dir.path().display()))?;
+        let monitor = listen(&dir.path().join("monitor"))?;
+        let link = listen(&dir.path().join("link"))?;
         let qemu = &hardware.qemu;
         let process = Process::spawn(qemu, &options, dir.path())
             .doing(format!("start {}", qemu.display()))?;
-        let mut ports = listeners
-            .iter()
-            .map(|listener| accept(listener, &process))
-            .collect::<Result<Vec<_>>>()?;
+        let mut monitor = Qmp::new(accept(&monitor, &process)?);
+        let link = accept(&link, &process)?;
 
-        let mut monitor = Qmp::new(ports.remove(0));
-        prepare(&mut monitor, start).map_err(|cause| down(&process, &cause.to_string()))?;
-        let control = Mutex::new(Control { monitor, wakers: 0 });
-        Ok((Self { process, control }, ports))
+        begin(&mut monitor, start).map_err(|cause| down(&process, &cause.to_string()))?;
+        let link = Link::new(link, seed, BOOT_LIMIT)
+            .map_err(|cause| down(&process, &format!("it did not come up: {cause}")))?;
+        Ok(Self {
+            process,
+            monitor: Mutex::new(monitor),
+            link: Mutex::new(link),
+        })
     }
 
-    /// Completes the snapshot in `dir`, which it was started to record.
+    /// Completes the snapshot in `dir`, which it was started to record. It cannot run afterwards.
     pub fn save(&self, dir: &Path) -> Result<()> {
-        let file = dir.join("devices").display().to_string();
-        let uri = format!("exec:cat > '{}'", file.replace('\'', r"'\''"));
-        self.control.lock().monitor.migrate("migrate", &uri)
+        let mut monitor = self.monitor.lock();
+        self.link
+            .lock()
+            .pause()
+            .map_err(|cause| self.lost(&cause))?;
+        monitor.wait_for("STOP")?;
+
+        let action = format!("write a snapshot to {}", dir.display());
+        let mut file = File::create(dir.join("devices")).doing(&action)?;
+        let folder = tempfile::tempdir().doing("make a temporary folder")?;
+        let path = folder.path().join("devices");
+        let listener = listen(&path)?;
+        thread::scope(|scope| {
+            let copier = scope.spawn(|| {
+                io::copy(&mut accept(&listener, &self.process)?, &mut file).doing(&action)
+            });
+            let sent = monitor.migrate("migrate", &format!("unix:{}", path.display()));
+            if sent.is_err() {
+                // Otherwise the copier would wait for ever.
+                self.process.kill();
+            }
+            sent.and(copier.join().expect("copying does not panic").map(drop))
+        })
     }
 
     pub fn check(&self) -> Result<()> {
@@ -130,43 +146,83 @@ impl Emulator {
         }
     }
 
-    /// Runs the emulator until the guard is dropped.
-    pub fn keep_running(&self) -> Result<RunGuard<'_>> {
-        self.check()?;
-        let mut control = self.control.lock();
-        if control.wakers == 0 {
-            control.monitor.execute("cont", json!({}))?;
-        }
-        control.wakers += 1;
-        Ok(RunGuard(self))
+    /// Queues input for one of the host's ports.
+    pub fn send(&self, port: u32, bytes: &[u8]) -> Result<()> {
+        let sent = self.link.lock().send(port, bytes);
+        sent.map_err(|cause| self.lost(&cause))
+    }
+
+    /// Runs the machine until any port has more output, or for about `limit` of real time.
+    pub fn run(&self, limit: Duration) -> Result<()> {
+        let interrupt = || self.process.write(b"\n");
+        let ran = self.link.lock().run(limit, interrupt);
+        ran.map_err(|cause| self.lost(&cause))
+    }
+
+    /// Lets `take` remove from the output that has come from a port.
+    pub fn with_output<T>(&self, port: u32, take: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        take(self.link.lock().output(port))
+    }
+
+    /// After half a message, all that follows would be misread. So this ends the emulator.
+    fn lost(&self, cause: &io::Error) -> Error {
+        self.process.kill();
+        down(&self.process, &format!("its link has failed: {cause}"))
     }
 }
 
-/// Keeps the emulator running.
-pub(crate) struct RunGuard<'a>(&'a Emulator);
+/// One of the host's ports as a stream, for a guest's monitor. Reading runs the machine.
+pub(crate) struct Port {
+    emulator: Arc<Emulator>,
+    number: u32,
+}
 
-impl Drop for RunGuard<'_> {
-    fn drop(&mut self) {
-        let mut control = self.0.control.lock();
-        control.wakers -= 1;
-        if control.wakers == 0 {
-            // If the emulator has died, the next call says so.
-            control.monitor.execute("stop", json!({})).ok();
-        }
+impl Port {
+    pub fn new(emulator: Arc<Emulator>, number: u32) -> Self {
+        Self { emulator, number }
     }
 }
 
-fn prepare(monitor: &mut Qmp, start: Start) -> Result<()> {
+impl Read for Port {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let started = Instant::now();
+        while (self.emulator).with_output(self.number, |output| output.is_empty()) {
+            let left = MONITOR_TIMEOUT.checked_sub(started.elapsed());
+            let left = left.ok_or(ErrorKind::TimedOut)?;
+            self.emulator.run(left).map_err(io::Error::other)?;
+        }
+        self.emulator.with_output(self.number, |output| {
+            let size = output.as_slice().read(buffer)?;
+            output.drain(..size);
+            Ok(size)
+        })
+    }
+}
+
+impl Write for Port {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.emulator.send(self.number, bytes);
+        sent.map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Loads the snapshot, if there is one, and starts the machine.
+fn begin(monitor: &mut Qmp<UnixStream>, start: Start) -> Result<()> {
     monitor.greet()?;
-    let ram_stays_in_its_file = json!([{"capability": "x-ignore-shared", "state": true}]);
-    let capabilities = json!({"capabilities": ram_stays_in_its_file});
-    monitor.execute("migrate-set-capabilities", capabilities)?;
-    match start {
-        Start::Record(_) => Ok(()),
-        Start::Restore(_) | Start::Amend(_) => {
-            monitor.migrate("migrate-incoming", "exec:cat snapshot/devices")
-        }
+    // The memory stays in its own file.
+    monitor.enable("x-ignore-shared")?;
+    if let Start::Restore(_) | Start::Amend(_) = start {
+        monitor.migrate("migrate-incoming", "exec:cat snapshot/devices")?;
     }
+    monitor.execute("cont", json!({})).map(drop)
+}
+
+fn listen(path: &Path) -> Result<UnixListener> {
+    UnixListener::bind(path).doing(format!("make the socket {}", path.display()))
 }
 
 fn accept(listener: &UnixListener, qemu: &Process) -> Result<UnixStream> {
@@ -176,10 +232,10 @@ fn accept(listener: &UnixListener, qemu: &Process) -> Result<UnixStream> {
         match listener.accept() {
             Ok((stream, _)) => {
                 stream
-                    .set_read_timeout(Some(SOCKET_TIMEOUT))
+                    .set_read_timeout(Some(MONITOR_TIMEOUT))
                     .doing(action)?;
                 stream
-                    .set_write_timeout(Some(SOCKET_TIMEOUT))
+                    .set_write_timeout(Some(MONITOR_TIMEOUT))
                     .doing(action)?;
                 return Ok(stream);
             }

@@ -4,10 +4,12 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use crate::error::{Doing, Result};
 use crate::{Cmd, Machine, STAGE_DIR, WORK_DIR, cache};
 
-/// An archive whose paths start at a machine's root.
+/// An archive whose paths start at a machine's root. The same files give the same bytes.
 pub(crate) struct Bundle(Vec<u8>);
 
 impl Bundle {
@@ -49,32 +51,38 @@ fn add_file(tar: &mut tar::Builder<Vec<u8>>, file: &Path) -> io::Result<()> {
     let real = file.canonicalize()?;
     let name = file.file_name().or(real.file_name());
     let inside = Path::new(&WORK_DIR[1..]).join(name.ok_or(io::ErrorKind::InvalidFilename)?);
-    if real.is_dir() {
-        tar.append_dir_all(inside, real)
-    } else {
-        tar.append_path_with_name(real, inside)
+    for entry in WalkDir::new(&real).follow_links(true).sort_by_file_name() {
+        append(tar, entry?.path(), &real, &inside)?;
     }
+    Ok(())
 }
 
 fn add_stage(tar: &mut tar::Builder<Vec<u8>>, stage: &Path) -> io::Result<()> {
-    for folder in fs::read_dir(stage)? {
-        let folder = folder?;
-        if folder.file_name() != "bin" && folder.file_name() != "lib" {
-            continue;
-        }
-        for entry in fs::read_dir(folder.path())? {
-            let entry = entry?;
-            let inside = Path::new(&STAGE_DIR[1..]).join(folder.file_name());
-            let (inside, path) = (inside.join(entry.file_name()), entry.path());
-            if entry.file_type()?.is_dir() {
-                tar.append_dir_all(inside, path)?;
-            } else if path.extension().is_none_or(|extension| extension != "a") {
-                // Static libraries are large, and the lab has no linker.
-                tar.append_path_with_name(path, inside)?;
-            }
-        }
+    let is_wanted = |entry: &DirEntry| match entry.depth() {
+        1 => entry.file_name() == "bin" || entry.file_name() == "lib",
+        // Static libraries are large, and the lab has no linker.
+        _ => entry
+            .path()
+            .extension()
+            .is_none_or(|extension| extension != "a"),
+    };
+    let entries = WalkDir::new(stage).min_depth(1).sort_by_file_name();
+    for entry in entries.into_iter().filter_entry(is_wanted) {
+        append(tar, entry?.path(), stage, Path::new(&STAGE_DIR[1..]))?;
     }
     Ok(())
+}
+
+/// Adds `path`, which is `outside` or lies in it, at the same place in `inside`.
+fn append(
+    tar: &mut tar::Builder<Vec<u8>>,
+    path: &Path,
+    outside: &Path,
+    inside: &Path,
+) -> io::Result<()> {
+    let mut name = inside.to_owned();
+    name.extend(path.strip_prefix(outside).map_err(io::Error::other)?);
+    tar.append_path_with_name(path, name)
 }
 
 impl Machine {

@@ -2,21 +2,17 @@
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
 
+use crate::emulator::{BOOT_LIMIT, Port};
 use crate::error::Result;
 use crate::qmp::Qmp;
 use crate::runner::Runner;
 use crate::vmm::Vmm;
 use crate::{Cmd, GuestSpec, Job, Machine};
-
-/// Generous, since several labs may share a small machine.
-pub(crate) const BOOT_LIMIT: Duration = Duration::from_secs(900);
 
 /// A running guest. It is a [`Machine`], and dropping it kills its QEMU.
 pub struct Guest {
@@ -25,30 +21,30 @@ pub struct Guest {
     vmm: Vmm,
     /// The host's job that runs this guest.
     qemu: Arc<Mutex<Option<Job>>>,
-    monitor: Mutex<Qmp>,
+    monitor: Mutex<Qmp<Port>>,
 }
 
 impl Guest {
     /// Connects to a slot whose guest has yet to boot or to be adopted.
-    pub(crate) fn new(host: &Machine, vmm: Vmm, ports: [UnixStream; 2]) -> Result<Self> {
-        let [runner, monitor] = ports;
+    pub(crate) fn new(host: &Machine, vmm: Vmm) -> Self {
+        let emulator = &host.0.emulator;
+        let monitor = Port::new(emulator.clone(), vmm.monitor_port());
         let name = format!("guest {:?}", vmm.spec.name);
         let qemu = Arc::new(Mutex::new(None));
         let job = Arc::clone(&qemu);
         let qemu_exit = move || job.lock().as_mut().and_then(Job::ended);
-        let runner = Runner::new(&name, host.0.emulator.clone(), runner, qemu_exit)?;
-        Ok(Self {
+        let runner = Runner::new(&name, emulator.clone(), vmm.runner_port(), qemu_exit);
+        Self {
             machine: Machine::new(runner),
             host: host.clone(),
             vmm,
             qemu,
             monitor: Mutex::new(Qmp::new(monitor)),
-        })
+        }
     }
 
     pub(crate) fn boot(&self) -> Result<()> {
         eprintln!("vpapi-lab: booting {}", self.machine.0.name);
-        let _running = self.host.0.emulator.keep_running()?;
         self.launch(&self.vmm.command())?;
         self.check(Cmd::new("true").timeout(BOOT_LIMIT))?;
         self.monitor.lock().greet()?;
@@ -104,7 +100,6 @@ impl Guest {
     /// the answer. As at the monitor's prompt, a refusal is part of the answer.
     pub fn monitor(&self, command: &str) -> Result<String> {
         self.machine.0.check_alive()?;
-        let _running = self.host.0.emulator.keep_running()?;
         let arguments = json!({"command-line": command});
         let mut monitor = self.monitor.lock();
         let answer = monitor.execute("human-monitor-command", arguments)?;
@@ -114,11 +109,12 @@ impl Guest {
     /// Saves the guest, ends its QEMU and resumes it in a new one. Its jobs live on.
     pub fn save_and_restore(&self) -> Result<()> {
         self.machine.0.check_alive()?;
-        let _running = self.host.0.emulator.keep_running()?;
         let file = format!("/run/saved{}", self.vmm.slot);
         let mut monitor = self.monitor.lock();
         monitor.execute("stop", json!({}))?;
-        monitor.migrate("migrate", &format!("exec:cat > {file}"))?;
+        monitor.migrate("migrate", &format!("exec:cat > {file}; touch {file}.whole"))?;
+        let written = format!("until rm {file}.whole 2> /dev/null; do sleep 0.01; done");
+        self.host.check(Cmd::sh(written))?;
         self.stop()?;
         self.launch(&self.vmm.command().args(["-incoming", "defer"]))?;
         monitor.greet()?;

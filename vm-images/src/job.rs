@@ -2,8 +2,6 @@
 
 use std::process;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -13,8 +11,6 @@ use crate::runner::Runner;
 use crate::wire::{self, Report};
 use crate::{Cmd, Output};
 
-/// How often a wait checks, from outside, that the machine still lives.
-const POLL: Duration = Duration::from_millis(100);
 /// How long a runner may take to answer or to kill.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -25,8 +21,9 @@ pub struct Job {
     id: u32,
     command: String,
     timeout: Duration,
-    reports: Receiver<Report>,
     pid: u32,
+    /// The bytes on both streams, as of the latest report.
+    printed: usize,
     end: Option<process::Output>,
 }
 
@@ -34,12 +31,12 @@ impl Job {
     /// Follows the job numbered `id`, which runs or is about to run `cmd`.
     pub(crate) fn attach(runner: Arc<Runner>, id: u32, cmd: &Cmd) -> Self {
         Self {
-            reports: runner.channel.listen(id),
             runner,
             id,
             command: cmd.to_string(),
             timeout: cmd.timeout,
             pid: 0,
+            printed: 0,
             end: None,
         }
     }
@@ -61,7 +58,7 @@ impl Job {
             return Ok(output);
         }
         self.runner.send(&wire::peek(self.id))?;
-        let output = self.next_report(REPLY_TIMEOUT)?;
+        let output = self.next_report(Instant::now(), REPLY_TIMEOUT)?;
         output.map(Output::from).ok_or_else(|| self.no_reply())
     }
 
@@ -70,24 +67,23 @@ impl Job {
         self.peek().map(|_| self.end.is_none())
     }
 
-    /// Waits until it has printed `text`, on either stream. This polls inside the machine,
+    /// Waits until it has printed `text`, on either stream. The runner looks every 5 ms meanwhile,
     /// so do not use it during a measurement.
     pub fn wait_for(&mut self, text: &str) -> Result<Output> {
-        let runner = self.runner.clone();
-        let _running = runner.emulator.keep_running()?;
         let started = Instant::now();
-        loop {
-            let output = self.peek()?;
-            if output.stdout.contains(text) || output.stderr.contains(text) {
-                return Ok(output);
-            } else if self.end.is_some() {
+        let mut output = self.peek()?;
+        while !output.stdout.contains(text) && !output.stderr.contains(text) {
+            if self.end.is_some() {
                 let command = self.command.clone();
                 return Err(Error::Failed { command, output });
-            } else if started.elapsed() > self.timeout {
-                return Err(self.time_out());
             }
-            thread::sleep(POLL / 4);
+            self.runner.send(&wire::watch(self.id, self.printed))?;
+            match self.next_report(started, self.timeout)? {
+                Some(more) => output = more.into(),
+                None => return Err(self.time_out()),
+            }
         }
+        Ok(output)
     }
 
     /// Waits for its end, and kills it if that takes longer than its timeout.
@@ -113,32 +109,40 @@ impl Job {
 
     /// Its output, if its end has been reported. Does not disturb the machine.
     pub(crate) fn ended(&mut self) -> Option<Output> {
-        while let Ok(report) = self.reports.try_recv() {
+        while let Some(report) = self.runner.take_report(self.id) {
             self.record(report);
         }
         self.end.clone().map(Output::from)
     }
 
     fn end_within(&mut self, limit: Duration) -> Result<Option<process::Output>> {
-        while self.end.is_none() && self.next_report(limit)?.is_some() {}
+        let started = Instant::now();
+        while self.end.is_none() && self.next_report(started, limit)?.is_some() {}
         Ok(self.end.clone())
     }
 
-    fn next_report(&mut self, limit: Duration) -> Result<Option<process::Output>> {
-        let runner = self.runner.clone();
-        let _running = runner.emulator.keep_running()?;
-        let started = Instant::now();
-        while started.elapsed() < limit {
-            match self.reports.recv_timeout(POLL) {
-                Ok(report) => return Ok(Some(self.record(report))),
-                Err(_) => runner.check_alive()?,
+    /// Runs the lab until there is a report, or until `limit` has passed since `started`.
+    fn next_report(
+        &mut self,
+        started: Instant,
+        limit: Duration,
+    ) -> Result<Option<process::Output>> {
+        loop {
+            if let Some(report) = self.runner.take_report(self.id) {
+                return Ok(Some(self.record(report)));
             }
+            self.runner.check_alive()?;
+            let left = limit.saturating_sub(started.elapsed());
+            if left.is_zero() {
+                return Ok(None);
+            }
+            self.runner.emulator.run(left)?;
         }
-        Ok(None)
     }
 
     fn record(&mut self, report: Report) -> process::Output {
         self.pid = report.pid;
+        self.printed = report.output.stdout.len() + report.output.stderr.len();
         if report.exited {
             self.end = Some(report.output.clone());
         }

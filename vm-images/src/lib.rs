@@ -1,7 +1,8 @@
 //! A KVM host with a PMU, and its guests, on any Linux machine.
 //!
 //! QEMU emulates the host in software, and a real kernel, KVM, vsock and perf run on it.
-//! The outer machine's KVM and vsock are never touched.
+//! The outer machine's KVM and vsock are never touched. The same calls, files and seed give the
+//! same results, as long as one thread makes the calls.
 //!
 //! ```
 //! use vpapi_lab::{Cmd, GuestSpec, Host, HostSpec};
@@ -15,7 +16,6 @@
 
 mod arch;
 mod cache;
-mod channel;
 mod cmd;
 mod cpu;
 mod emulator;
@@ -25,6 +25,7 @@ mod guest;
 mod host;
 mod image;
 mod job;
+mod link;
 mod machine;
 mod process;
 mod qmp;
@@ -47,5 +48,5 @@ pub use image::Kernel;
 pub use job::Job;
 pub use machine::Machine;
 pub use rustix::process::Signal;
-pub use spec::{GuestSpec, HostSpec};
+pub use spec::{GuestSpec, HostSpec, SEED_VARIABLE};
 pub use stage::default_stage;

@@ -26,7 +26,6 @@ impl Machine {
 
     /// Like [`run`](Self::run), for output that need not be text.
     pub fn run_raw(&self, cmd: Cmd) -> Result<process::Output> {
-        let _running = self.0.emulator.keep_running()?;
         self.submit(self.0.next_job(), &cmd)?.wait_raw()
     }
 
@@ -47,7 +46,6 @@ impl Machine {
 
     /// Starts a command in the background, and returns once its process exists.
     pub fn spawn(&self, cmd: Cmd) -> Result<Job> {
-        let _running = self.0.emulator.keep_running()?;
         let mut job = self.submit(self.0.next_job(), &cmd)?;
         job.peek()?;
         Ok(job)

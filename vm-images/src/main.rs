@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, ValueEnum};
 use vpapi_lab::{
-    AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Kernel, Like, Machine, WORK_DIR,
-    default_stage, shell_status,
+    AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Kernel, Like, Machine, SEED_VARIABLE,
+    WORK_DIR, default_stage, shell_status,
 };
 
 /// The status when the lab fails rather than the command, as with `env` and `timeout`.
@@ -35,6 +35,12 @@ struct Run {
     /// The kernel of the host and its guest
     #[arg(long, value_enum, default_value_t)]
     kernel: Kernel,
+    /// Another kernel for the guest
+    #[arg(long, value_enum, value_name = "KERNEL")]
+    guest_kernel: Option<Kernel>,
+    /// Decides all that is left to chance: the same seed gives the same run
+    #[arg(long, value_name = "N", env = SEED_VARIABLE, default_value_t = 0)]
+    seed: u32,
     /// Act like this kind of host
     #[arg(long, value_enum, value_name = "HOST")]
     like: Option<Like>,
@@ -83,6 +89,8 @@ impl Run {
             arch: self.arch,
             like: self.like,
             kernel: self.kernel,
+            guest_kernel: self.guest_kernel,
+            seed: Some(self.seed),
             watchdog: self.watchdog,
             stage: Some(stage.map_or_else(|| default_stage(self.arch), Ok)?),
             files: self.files.clone(),
@@ -123,6 +131,9 @@ impl Run {
         if let Some(dir) = &self.output {
             machine.get(WORK_DIR, dir)?;
         }
+        if !output.status.success() {
+            eprintln!("vpapi-lab: the command failed, with --seed {}", self.seed);
+        }
         pass_on(&output.stdout, io::stdout())?;
         pass_on(&output.stderr, io::stderr())?;
         Ok(shell_status(output.status))
@@ -139,7 +150,7 @@ fn pass_on(bytes: &[u8], mut to: impl Write) -> Result<()> {
 fn main() {
     let Cli::Run(run) = Cli::parse();
     process::exit(run.boot_and_run().unwrap_or_else(|error| {
-        eprintln!("vpapi-lab: {error:#}");
+        eprintln!("vpapi-lab: with --seed {}: {error:#}", run.seed);
         LAB_FAILED
     }));
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -26,7 +26,7 @@ impl Process {
             .args(["--pdeathsig", "KILL"])
             .arg(program)
             .args(args);
-        command.current_dir(dir).stdin(Stdio::null());
+        command.current_dir(dir).stdin(Stdio::piped());
         command.stdout(log.try_clone()?).stderr(log.try_clone()?);
 
         // The death signal comes when the parent *thread* ends, and the caller's may end early.
@@ -49,6 +49,13 @@ impl Process {
 
     pub fn is_running(&self) -> bool {
         matches!(self.child.lock().try_wait(), Ok(None))
+    }
+
+    /// Writes to its standard input.
+    pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut child = self.child.lock();
+        let input = child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        input.write_all(bytes)
     }
 
     /// The end of what it has printed.

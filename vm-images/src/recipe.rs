@@ -18,14 +18,26 @@ macro_rules! step {
 
 pub(crate) const FETCH: Step = step!["fetch", "apt.sh", "packages"];
 pub(crate) const FETCH_KERNEL: Step = step!["fetch-kernel", "apt.sh"];
-pub(crate) const BUILD_IMAGE: Step = step!["build", "init", "runner.c", "vpmu.c"];
+pub(crate) const BUILD_IMAGE: Step = step![
+    "build",
+    "check.h",
+    "emulator/link.h",
+    "init",
+    "relay.c",
+    "runner.c",
+    "spin.c",
+    "vpmu.c"
+];
 pub(crate) const BUILD_EMULATOR: Step = step![
     "emulator/compile",
     "apt.sh",
     "emulator/apicv.c",
     "emulator/connect.py",
     "emulator/count.c.inc",
+    "emulator/countdown.c.inc",
     "emulator/lab.h",
+    "emulator/link.c",
+    "emulator/link.h",
     "emulator/pmu.c"
 ];
 

@@ -1,10 +1,14 @@
 //! What to boot.
 
+use std::env;
 use std::path::PathBuf;
 
 use crate::cpu::Cpu;
 use crate::error::{Error, Result};
 use crate::{Arch, Kernel, Like};
+
+/// The environment variable with the seed of each host that is not given one.
+pub const SEED_VARIABLE: &str = "VPAPI_LAB_SEED";
 
 /// An emulated host.
 #[derive(Clone, Debug)]
@@ -13,8 +17,12 @@ pub struct HostSpec {
     pub arch: Arch,
     /// How it differs from the usual host of that architecture.
     pub like: Option<Like>,
-    /// Its kernel, and that of its guests.
+    /// Its kernel.
     pub kernel: Kernel,
+    /// The kernel of its guests, if that is another.
+    pub guest_kernel: Option<Kernel>,
+    /// Decides all that is left to chance. `None` is [`SEED_VARIABLE`], or else 0.
+    pub seed: Option<u32>,
     /// Whether the NMI watchdog holds a counter, as on a stock x86 host.
     pub watchdog: bool,
     /// They share one instruction clock, so on arm64 counts are exact only with one.
@@ -36,6 +44,8 @@ impl Default for HostSpec {
             arch: Arch::Arm64,
             like: None,
             kernel: Kernel::default(),
+            guest_kernel: None,
+            seed: None,
             watchdog: false,
             cpus: 1,
             memory_mib: 3072,
@@ -47,9 +57,24 @@ impl Default for HostSpec {
 }
 
 impl HostSpec {
+    /// The seed that it will run with.
+    pub fn seed(&self) -> Result<u32> {
+        if let Some(seed) = self.seed {
+            return Ok(seed);
+        }
+        let Some(text) = env::var_os(SEED_VARIABLE) else {
+            return Ok(0);
+        };
+        text.to_string_lossy().parse().map_err(|cause| {
+            Error::Invalid(format!("{SEED_VARIABLE}={text:?} is not a seed: {cause}"))
+        })
+    }
+
     pub(crate) fn cpu(&self) -> Cpu {
-        let (arch, like) = (self.arch, self.like);
-        Cpu { arch, like }
+        Cpu {
+            arch: self.arch,
+            like: self.like,
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use crate::cpu::Cpu;
 use crate::{Arch, Cmd, GuestSpec};
 
-/// How many guests a host can start in its life. Each takes two of its serial ports.
+/// How many guests a host can start in its life. Each takes two of the relay's ports.
 pub(crate) const SLOTS: u8 = 12;
 
 /// One guest's place on the host: its ports, tap, disk and job number all follow from `slot`.
@@ -17,6 +17,16 @@ pub(crate) struct Vmm {
 }
 
 impl Vmm {
+    /// The port of the guest's runner. Port 1 is that of the host's own.
+    pub fn runner_port(&self) -> u32 {
+        2 + 2 * u32::from(self.slot)
+    }
+
+    /// The port of its QEMU's monitor.
+    pub fn monitor_port(&self) -> u32 {
+        self.runner_port() + 1
+    }
+
     pub fn host_address(&self) -> Ipv4Addr {
         Ipv4Addr::new(10, 0, self.slot, 1)
     }
@@ -37,15 +47,15 @@ impl Vmm {
             ..
         } = spec;
         let pmu = if spec.pmu { "on" } else { "off" };
-        // Port 1 is the host's own runner.
-        let (runner, monitor) = (2 + 2 * slot, 3 + 2 * slot);
-        let mut setup = String::from("set -e; read -r ports < /lab/ports;");
+        let runner = self.runner_port();
+        let monitor = self.monitor_port();
+        let mut setup = String::from("set -e;");
         let mut options = format!(
             "-accel kvm {board} -cpu host,pmu={pmu} -smp {vcpus} -m {memory_mib} \
              -nodefaults -display none -no-reboot -kernel /lab/vmlinuz -initrd /lab/guest.cpio \
              -chardev file,id=console,path=/dev/stdout -serial chardev:console \
-             -chardev pipe,id=monitor,path=${{ports}}{monitor} -mon monitor,mode=control \
-             -chardev pipe,id=runner,path=${{ports}}{runner} \
+             -chardev pipe,id=monitor,path=/lab/ports/{monitor} -mon monitor,mode=control \
+             -chardev pipe,id=runner,path=/lab/ports/{runner} \
              -device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=runner,nr=1 \
              -device vhost-vsock-pci,guest-cid={cid}"
         );

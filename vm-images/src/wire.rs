@@ -1,7 +1,6 @@
 //! The messages exchanged with `recipe/runner.c`: six little-endian 32-bit words, then the
 //! byte strings whose sizes end the header.
 
-use std::io::{self, Read};
 use std::iter;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
@@ -13,7 +12,8 @@ use crate::error::{Error, Result};
 const SPAWN: u32 = 0;
 const SIGNAL: u32 = 1;
 const PEEK: u32 = 2;
-const REARM: u32 = 3;
+const WATCH: u32 = 3;
+const SEED: u32 = 4;
 const EXITED: u32 = 1;
 
 fn header(words: [u32; 6]) -> Vec<u8> {
@@ -50,9 +50,14 @@ pub(crate) fn peek(job: u32) -> Vec<u8> {
     header([PEEK, job, 0, 0, 0, 0])
 }
 
-/// Restarts the timers of a host that was resumed from a snapshot. There is no answer.
-pub(crate) fn rearm() -> Vec<u8> {
-    header([REARM, 0, 0, 0, 0, 0])
+/// Asks for a report on a job once it has printed more than `bytes`.
+pub(crate) fn watch(job: u32, bytes: usize) -> Vec<u8> {
+    header([WATCH, job, bytes.try_into().unwrap_or(u32::MAX), 0, 0, 0])
+}
+
+/// Stirs the kernel's random numbers. There is no answer.
+pub(crate) fn seed(seed: u32) -> Vec<u8> {
+    header([SEED, 0, seed, 0, 0, 0])
 }
 
 /// A job's state, and all that it has printed.
@@ -65,23 +70,25 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub fn read(from: &mut impl Read) -> io::Result<Self> {
+    /// Removes the first report from `bytes`, if all of it is there.
+    pub fn take(bytes: &mut Vec<u8>) -> Option<Self> {
         let mut words = [[0; 4]; 6];
-        from.read_exact(words.as_flattened_mut())?;
-        let [kind, job, pid, status, stdout, stderr] = words.map(u32::from_le_bytes);
-        let mut bytes = |size: u32| {
-            let mut bytes = vec![0; size as usize];
-            from.read_exact(&mut bytes).map(|()| bytes)
-        };
-        Ok(Self {
+        let (header, rest) = bytes.split_at_checked(size_of_val(&words))?;
+        words.as_flattened_mut().copy_from_slice(header);
+        let [kind, job, pid, status, stdout_size, stderr_size] = words.map(u32::from_le_bytes);
+        let (stdout, rest) = rest.split_at_checked(stdout_size as usize)?;
+        let (stderr, rest) = rest.split_at_checked(stderr_size as usize)?;
+        let report = Self {
             job,
             exited: kind == EXITED,
             pid,
             output: Output {
                 status: ExitStatus::from_raw(status.cast_signed()),
-                stdout: bytes(stdout)?,
-                stderr: bytes(stderr)?,
+                stdout: stdout.to_vec(),
+                stderr: stderr.to_vec(),
             },
-        })
+        };
+        bytes.drain(..bytes.len() - rest.len());
+        Some(report)
     }
 }

@@ -115,7 +115,7 @@ fn missing_packages_are_named() {
         .env("VPAPI_LAB_CACHE", dir.path());
     let output = Output::from(lab.output().unwrap());
     assert_eq!(output.status, 125);
-    assert!(output.stderr.contains("qemu-system-arm"), "{output}");
+    assert!(output.stderr.contains("util-linux"), "{output}");
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn the_emulator_dies_with_the_lab() {
             threads.filter_map(|t| fs::read_to_string(t.ok()?.path().join("children")).ok());
         let children: String = children.collect();
         let mut pids = children.split_whitespace().map(String::from);
-        pids.find(|pid| command_line(pid).starts_with("qemu-system-aarch64\0-accel"))
+        pids.find(|pid| command_line(pid).contains("/qemu-system-aarch64\0-accel"))
     });
     lab.kill().unwrap();
     lab.wait().unwrap();

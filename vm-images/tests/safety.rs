@@ -45,8 +45,7 @@ fn the_labs_own_programs_refuse_to_run_outside() {
         .arg(dir.path().join("runner"));
     assert!(gcc.arg(recipe.join("runner.c")).status().unwrap().success());
 
-    let mut runner = Command::new(dir.path().join("runner"));
-    runner.arg(dir.path().join("port"));
+    let runner = Command::new(dir.path().join("runner"));
     // Only the guard and one command after it: should the guard break, nothing gets mounted.
     let script = fs::read_to_string(recipe.join("init")).unwrap();
     let (guard, _) = script.split_once("\nset -e\n").unwrap();

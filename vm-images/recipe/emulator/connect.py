@@ -6,6 +6,13 @@ from pathlib import Path
 X86 = "target/i386/"
 TRANSLATOR = X86 + "tcg/translate.c"
 SYSTEM = X86 + "tcg/sysemu/"
+ARM = "target/arm/"
+ROUND_ROBIN = "accel/tcg/tcg-accel-ops-rr.c"
+CLOCK_STATE = """
+#include "qemu/seqlock.h"
+#include "sysemu/cpu-timers.h"
+#include "softmmu/timers-state.h"
+"""
 
 
 def edit(path: str, pattern: str, replacement: str) -> None:
@@ -92,10 +99,89 @@ def svm_faults() -> None:
 
 
 def graviton() -> None:
-    """A Neoverse N1 that has FEAT_EVT, as the real one does. KVM then lets guests read CTR_EL0."""
-    after("target/arm/cpu64.c", r"aarch64_neoverse_n1_initfn.*?id_aa64mmfr2.*?;",
-          "cpu->isar.id_aa64mmfr2 = FIELD_DP64(cpu->isar.id_aa64mmfr2, ID_AA64MMFR2, EVT, 2);")
+    """`evt=on` gives a Neoverse N1 FEAT_EVT, as the real one has. Guests then read CTR_EL0."""
+    after(ARM + "cpu.h", "bool has_pmu;", "bool lab_evt;")
+    after(ARM + "cpu.c", r"Property arm_cpu_properties\[\] = {",
+          'DEFINE_PROP_BOOL("evt", ARMCPU, lab_evt, false),')
+    before(ARM + "cpu.c", r"    /\* If we needed to query the host kernel",
+           "cpu->isar.id_aa64mmfr2 = "
+           "FIELD_DP64(cpu->isar.id_aa64mmfr2, ID_AA64MMFR2, EVT, 2 * cpu->lab_evt);")
 
 
-for connect in state, pmu, counting, apicv, svm_faults, graviton:
+def link() -> None:
+    before("hw/misc/meson.build", "softmmu_ss.add", "softmmu_ss.add(files('link.c'))")
+    # A snapshot lacks the timer that an arm64 host ticks on, and that of its PMU.
+    after(ARM + "machine.c", r"VMSTATE_TIMER_PTR\(gt_timer\[GTIMER_VIRT\], ARMCPU\),",
+          "VMSTATE_TIMER_PTR(gt_timer[GTIMER_HYP], ARMCPU), VMSTATE_TIMER_PTR(pmu_timer, ARMCPU),")
+
+
+def no_real_time() -> None:
+    """Removes each way in which real time, or QEMU's other threads, reach the instruction clock."""
+    # The CPUs' own thread skips idle time. The main loop would do that whenever it happens to run.
+    edit("util/main-loop.c", r"icount_start_warp_timer\(\);", "")
+    edit("util/qemu-timer.c", r"icount_start_warp_timer\(\);", "")
+    edit(ROUND_ROBIN, r"qemu_notify_event\(\);", "")
+    before(ROUND_ROBIN, '#include "tcg-accel-ops.h"', CLOCK_STATE)
+    after(ROUND_ROBIN, r"void rr_wait_io_event.*?rr_stop_kick_timer\(\);", """
+        int64_t idle_ns = qemu_clock_deadline_ns_all(QEMU_CLOCK_VIRTUAL, QEMU_TIMER_ATTR_ALL);
+        if (icount_enabled() && !cpu_is_stopped(first_cpu) && idle_ns >= 0) {
+            qatomic_add(&timers_state.qemu_icount_bias, idle_ns);
+            break;
+        }""")
+    # So the main loop need not hear of the clock, and its timers need not end the CPUs' turn.
+    budgets = "accel/tcg/tcg-accel-ops-icount.c"
+    edit(budgets, r"qemu_clock_notify\(QEMU_CLOCK_VIRTUAL\);", "")
+    edit(budgets, r"deadline = qemu_soonest_timeout\(.*?;", "")
+    # The TLB is resized by the time that has passed, and its size decides what is walked again.
+    after("accel/tcg/cputlb.c", '#include "tb-hash.h"', CLOCK_STATE + """
+        #define get_clock_realtime() (use_icount ? timers_state.qemu_icount * 4 : get_clock())""")
+
+
+def spinning() -> None:
+    """A hint that a CPU spins gives the next CPU its turn. With one CPU, that only takes time."""
+    edit(TRANSLATOR, r"(goto do_xchg_reg_eax;\s*}\s*if \(prefixes & PREFIX_REPZ)",
+         r"\1 && CPU_NEXT(first_cpu)")
+    edit(ARM + "translate-a64.c", r"(/\* YIELD \*/.*?if \()", r"\1CPU_NEXT(first_cpu) && ")
+
+
+def arm_tlb() -> None:
+    """QEMU empties its whole TLB at each system call, entry and exit. Linux needs less than that."""
+    helper = ARM + "helper.c"
+    guest = "ARMMMUIdxBit_E10_1 | ARMMMUIdxBit_E10_1_PAN | ARMMMUIdxBit_E10_0"
+    flush_guest = f"tlb_flush_by_mmuidx(env_cpu(env), {guest});"
+    # With page table isolation, a process has two ASIDs that differ in their lowest bit. They map
+    # no address differently. Another process has another TTBR0, the register with opc2 0.
+    changed = "(raw_read(env, ri) ^ value) >> (ri->opc2 == 0 ? 0 : 49)"
+    edit(helper, r"(void vmsa_ttbr_write.*?if \().*?}", rf"\1{changed}) {flush_guest}")
+    edit(helper, r"(void vmsa_tcr_ttbr_el2_write.*?if \()extract64.*?16\)", rf"\1{changed}")
+    edit(helper, r"(void vmsa_tcr_el12_write.*?{).*?tlb_flush.*?;",
+         rf"\1 if (raw_read(env, ri) != value) {flush_guest}")
+    # While the host runs, with HCR_TGE, nothing uses a guest's translations.
+    after(ARM + "cpu.h", "bool has_pmu;", "uint64_t lab_guest_hcr;")
+    edit(helper, r"if \(\(env->cp15.hcr_el2 (\^ value\) &\s*\(HCR_VM.*?\))\) {",
+         r"if (!(value & HCR_TGE) && (cpu->lab_guest_hcr \1) { cpu->lab_guest_hcr = value;")
+
+
+def x86_tlb() -> None:
+    """Likewise, the nested page table's entries stay until KVM changes the table or the ASID."""
+    svm = SYSTEM + "svm_helper.c"
+    flush_nested = r"tlb_flush_by_mmuidx\(cs, 1 << MMU_NESTED_IDX\);"
+    edit(X86 + "helper.c", r"(void cpu_x86_update_cr3.*?)tlb_flush\(.*?;",
+         r"\1tlb_flush_by_mmuidx(env_cpu(env), (1 << MMU_PHYS_IDX) - 1);")
+    edit(svm, rf"(void do_vmexit.*?){flush_nested}", r"\1")
+    before(svm, flush_nested, "if (env->lab.nested_cr3 != env->nested_cr3 || env->lab.asid != asid)")
+    after(svm, flush_nested, "env->lab.nested_cr3 = env->nested_cr3; env->lab.asid = asid;")
+
+
+def countdown() -> None:
+    include = '#include "hw/misc/countdown.c.inc"'
+    before(TRANSLATOR, r"static void set_cc_op\(", include)
+    before(TRANSLATOR, r"lab_begin_insn\(\);", "lab_gen_countdown(dc, cpu->env_ptr);")
+    before(ARM + "translate-a64.c", r"static void aarch64_tr_translate_insn", include)
+    before(ARM + "translate-a64.c", r"    s->is_nonstreaming = false;",
+           "lab_gen_countdown(s, env, insn);")
+
+
+for connect in (state, pmu, counting, apicv, svm_faults, graviton, link, no_real_time, spinning,
+                arm_tlb, x86_tlb, countdown):
     connect()

@@ -5,8 +5,8 @@
 
 enum { MULTIPLY_NS = 2, DIVIDE_NS = 10, FP_NS = 2, FP_DIVIDE_NS = 7 };
 
-/* The instruction that is being translated. The instruction clock means one translating thread. */
-static struct {
+/* The instruction that is being translated. */
+static __thread struct {
     int opcode;             /* 0x100 more after the byte 0x0f, and 0 for VEX */
     target_ulong modrm_at;  /* the address that follows the opcode */
     int adds[LAB_TOTALS];   /* what it adds to each total */
@@ -128,6 +128,10 @@ static void lab_note_memory_accesses(void)
 /* Emits the counting of the instruction that has just been translated. */
 static void lab_end_insn(DisasContext *s, CPUX86State *env)
 {
+    /* Without the instruction clock there is no PMU. */
+    if (!(tb_cflags(s->base.tb) & CF_USE_ICOUNT)) {
+        return;
+    }
     TCGOp *last = tcg_last_op(), *op;
     bool is_rep = lab_note_opcode(s, env);
 

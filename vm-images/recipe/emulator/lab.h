@@ -37,6 +37,7 @@ typedef struct LabState {
     bool overflowed;
     QEMUTimer *timer;
     bool apicv;
+    uint64_t nested_cr3, asid; /* of the guest whose nested page table is in the TLB */
     uint8_t was_taken[LAB_BRANCH_SITES]; /* the branch predictor */
 } LabState;
 

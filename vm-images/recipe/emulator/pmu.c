@@ -6,6 +6,7 @@
 #include "exec/exec-all.h"
 #include "hw/i386/apic.h"
 #include "migration/vmstate.h"
+#include "sysemu/cpu-timers.h"
 #include "tcg/helper-tcg.h"
 
 #define VALUE_MASK ((1ULL << 48) - 1)
@@ -111,7 +112,8 @@ bool lab_pmu_msr(CPUX86State *env, uint32_t msr, uint64_t *value, bool write)
     LabState *pmu = &env->lab;
     uint32_t core = msr - CORE_CONTROL, legacy = msr - LEGACY_CONTROL;
     bool is_core = core < 2 * LAB_COUNTERS;
-    if (!is_core && legacy >= 8) {
+    /* A host that runs in real time has no PMU. */
+    if (!icount_enabled() || (!is_core && legacy >= 8)) {
         return false;
     }
     int i = is_core ? core / 2 : legacy % 4;

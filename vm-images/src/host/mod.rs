@@ -4,10 +4,8 @@ mod boot;
 mod snapshot;
 
 use std::ops::Deref;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-
-use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use crate::cpu::{Cpu, Like};
 use crate::emulator::{Emulator, Hardware, Start};
@@ -22,46 +20,43 @@ pub const AGENT_CONFIG: &str = "version = 1\n\n[policy]\nkernel_domain = true\ns
 /// Where on the host [`Host::start_agent`] puts the configuration.
 pub const AGENT_CONFIG_PATH: &str = "/etc/vpapi/agent.toml";
 
+/// The relay's port for the host's own runner.
+const RUNNER_PORT: u32 = 1;
+
 /// A running host. It is a [`Machine`], and dropping it ends the emulator with all its guests.
 pub struct Host {
     machine: Machine,
     cpu: Cpu,
     cpus: u32,
     bundle: Arc<Bundle>,
-    /// The ports of the unused slots, two for each.
-    ports: Mutex<std::vec::IntoIter<UnixStream>>,
+    seed: u32,
+    used_slots: AtomicU8,
 }
 
 impl Host {
     /// Takes over the guests of the snapshot that it started from, and gives every machine `files`.
     fn resume(&self, guests: &[GuestSpec], files: &Bundle) -> Result<Vec<Guest>> {
-        self.machine.0.send(&wire::rearm())?;
+        self.machine.0.send(&wire::seed(self.seed))?;
         self.unpack(files)?;
         let adopt = |spec: &GuestSpec| {
             let guest = self.next_slot(spec.clone())?;
             guest.adopt();
-            if !self.cpu.saves_running_guests() {
-                guest.monitor("cont")?;
-            }
+            guest.0.send(&wire::seed(self.seed))?;
             guest.unpack(files)?;
             Ok(guest)
         };
         guests.iter().map(adopt).collect()
     }
 
-    fn start(hardware: &Hardware, start: Start, bundle: &Arc<Bundle>) -> Result<Self> {
-        let (emulator, mut ports) = Emulator::start(hardware, start)?;
+    fn start(hardware: &Hardware, start: Start, seed: u32, bundle: &Arc<Bundle>) -> Result<Self> {
+        let emulator = Arc::new(Emulator::start(hardware, start, seed)?);
         Ok(Self {
-            machine: Machine::new(Runner::new(
-                "host",
-                Arc::new(emulator),
-                ports.remove(0),
-                || None,
-            )?),
+            machine: Machine::new(Runner::new("host", emulator, RUNNER_PORT, || None)),
             cpu: hardware.cpu,
             cpus: hardware.cpus,
             bundle: Arc::clone(bundle),
-            ports: Mutex::new(ports.into_iter()),
+            seed,
+            used_slots: AtomicU8::new(0),
         })
     }
 
@@ -75,14 +70,14 @@ impl Host {
     }
 
     fn next_slot(&self, spec: GuestSpec) -> Result<Guest> {
-        let mut ports = self.ports.lock();
-        let free = u8::try_from(ports.len() / 2).expect("there are at most SLOTS pairs");
-        let (Some(runner), Some(monitor)) = (ports.next(), ports.next()) else {
+        let take = |used| (used < SLOTS).then_some(used + 1);
+        let Ok(slot) = (self.used_slots).fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
+        else {
             let problem = format!("a host can start at most {SLOTS} guests in its life");
             return Err(Error::Invalid(problem));
         };
-        let (cpu, slot) = (self.cpu, SLOTS - free);
-        Guest::new(self, Vmm { cpu, slot, spec }, [runner, monitor])
+        let cpu = self.cpu;
+        Ok(Guest::new(self, Vmm { cpu, slot, spec }))
     }
 
     /// Starts `vpapi-agent` with this configuration, and waits until it listens at
@@ -109,11 +104,16 @@ impl Host {
     /// Runs a busy loop on each of the host's CPUs until the job is dropped. That takes half
     /// the time of a lone busy vCPU.
     pub fn steal(&self) -> Result<Job> {
-        let script = "for cpu in $(seq 0 $1); do taskset -c $cpu sh -c 'while :; do :; done' & \
-                      done; echo spinning; wait";
+        let script =
+            "for cpu in $(seq 0 $1); do taskset -c $cpu /lab/spin & done; echo spinning; wait";
         let mut loops = self.spawn(Cmd::sh(script).arg((self.cpus - 1).to_string()))?;
         loops.wait_for("spinning")?;
         Ok(loops)
+    }
+
+    /// The seed that it runs with.
+    pub fn seed(&self) -> u32 {
+        self.seed
     }
 
     /// Its architecture.

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use super::Host;
 use crate::emulator::{Hardware, Start};
-use crate::error::{Doing, Result};
+use crate::error::Result;
 use crate::files::Bundle;
-use crate::guest::BOOT_LIMIT;
 use crate::vmm::{SLOTS, Vmm};
 use crate::{Cmd, Guest, GuestSpec, cache, tools};
 
 /// Raise this when the steps of a boot change what a snapshot holds.
-const SNAPSHOT_FORMAT: &str = "1";
+const SNAPSHOT_FORMAT: &str = "2";
+/// One snapshot serves every seed, so it is made with this one.
+const SEED: u32 = 0;
 
 /// The snapshot of this hardware with these guests booted. It holds no stage and no files,
 /// so it outlasts every change to them.
@@ -23,10 +24,8 @@ pub(super) fn booted(
     bundle: &Arc<Bundle>,
 ) -> Result<PathBuf> {
     let (cpu, arch) = (hardware.cpu, hardware.cpu.arch);
-    let version = Command::new(&hardware.qemu).arg("--version").output();
     let mut key = vec![
         SNAPSHOT_FORMAT.into(),
-        String::from_utf8_lossy(&version.doing("ask QEMU's version")?.stdout).into(),
         format!(
             "{:?} {:?} {:?}",
             hardware.qemu.parent().and_then(Path::file_name),
@@ -40,8 +39,8 @@ pub(super) fn booted(
     let name = format!("snapshot-{arch}-{}", cache::digest(key));
     cache::entry(&name, |dir: &Path| {
         eprintln!("vpapi-lab: booting the {arch} host; later runs resume a snapshot");
-        let host = Host::start(hardware, Start::Record(dir), bundle)?;
-        host.check(Cmd::new("true").timeout(BOOT_LIMIT))?;
+        let host = Host::start(hardware, Start::Record(dir), SEED, bundle)?;
+        host.check(Cmd::new("true"))?;
         let mut booted = Vec::new();
         for spec in guests {
             let guest = host.next_slot(spec.clone())?;
@@ -70,7 +69,7 @@ pub(super) fn staged(
                 .arg(dir);
             tools::run_script("the copying of a snapshot", &mut copy)?;
             let bundle = Arc::new(Bundle::new(Some(stage), &[])?);
-            let host = Host::start(hardware, Start::Amend(dir), &bundle)?;
+            let host = Host::start(hardware, Start::Amend(dir), SEED, &bundle)?;
             let guests = host.resume(guests, &bundle)?;
             save(host, guests, dir)
         },
@@ -78,9 +77,6 @@ pub(super) fn staged(
 }
 
 fn save(host: Host, guests: Vec<Guest>, dir: &Path) -> Result<()> {
-    for guest in guests.iter().filter(|_| !host.cpu.saves_running_guests()) {
-        guest.monitor("stop")?;
-    }
     let saved = host.machine.0.emulator.save(dir);
     // The host goes first: stopping a guest would run it, and change the saved memory.
     drop(host);
