@@ -186,7 +186,10 @@ impl ThreadTracker {
         }
         let mut time = self.session.brief_mark().after;
         for ring in 0..self.sources() {
-            time = self.drain(ring, u64::MAX).max(clock::perf());
+            // The clock comes first. An empty ring vouches only for the time before it was read, and
+            // this thread can lose its CPU afterwards, while the measured code goes on switching.
+            let before = clock::perf();
+            time = self.drain(ring, u64::MAX).max(before);
             self.session.apply_span(Input::Cut {
                 ring,
                 time,
