@@ -1,7 +1,8 @@
 //! Failures, each with its cause in words.
 
-use std::{borrow::Cow, io};
+use std::{borrow::Cow, fmt, io};
 
+use nix::errno::Errno;
 use vpapi_counters::catalog::CatalogError;
 
 /// The result of a call into this library.
@@ -40,13 +41,26 @@ pub enum ErrorKind {
 }
 
 /// Why a call failed. `Display` gives the cause, and the remedy where there is one.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
     /// Borrowed on the read path, which must not allocate: it may run in a signal handler.
     cause: Cow<'static, str>,
+    /// The system's cause, where `cause` is borrowed and so cannot include it.
+    errno: Option<Errno>,
 }
+
+impl fmt::Display for Error {
+    /// It does not allocate, as the `Display` of `io::Error` would.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.errno {
+            Some(errno) => write!(f, "{}: {errno}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
 
 impl Error {
     /// An error of this kind.
@@ -54,7 +68,14 @@ impl Error {
         Self {
             kind,
             cause: cause.into(),
+            errno: None,
         }
+    }
+
+    /// Adds the error number of a system call, without allocating.
+    pub(crate) fn caused_by(mut self, error: &io::Error) -> Self {
+        self.errno = error.raw_os_error().map(Errno::from_raw);
+        self
     }
 
     /// The class of cause.
@@ -62,7 +83,7 @@ impl Error {
         self.kind
     }
 
-    /// The cause in words.
+    /// The cause in words. `Display` may add the system's error number.
     pub fn cause(&self) -> &str {
         &self.cause
     }

@@ -1,6 +1,6 @@
 //! One blocking connection to the agent. Only explained refusals and `located` allocate.
 
-use std::io;
+use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -11,7 +11,6 @@ use vpapi_protocol::{
     Welcome, capability, encode,
 };
 
-use super::reader::Reader;
 use crate::sys::{fork::Generation, guarded::Guarded};
 use crate::{Config, Error, ErrorKind, Result};
 
@@ -39,7 +38,6 @@ pub(crate) enum Port {
 pub(crate) struct Connection {
     /// `None` once the stream is out of step or gone.
     socket: Option<Guarded<Socket>>,
-    reader: Reader,
     generation: Generation,
     timeout: Duration,
     epoch: u64,
@@ -105,7 +103,6 @@ impl Connection {
             connect(&broker.address, port, timeout).map_err(|error| failure(&error, timeout))?;
         let mut connection = Self {
             socket: Some(Guarded::socket(socket)),
-            reader: Reader::new(matches!(broker.address, Address::Vsock { .. })),
             generation: Generation::now(),
             timeout,
             epoch: 0,
@@ -139,7 +136,7 @@ impl Connection {
         let is_inherited = !self.generation.is_current();
         (self.socket).take_if(|socket| is_inherited || socket.checked().is_none());
         let mut rest = &buffer[..length];
-        self.persist(|socket, _, _| {
+        self.persist(|socket| {
             rest = &rest[socket.send_with_flags(rest, libc::MSG_NOSIGNAL)?..];
             Ok(rest.is_empty())
         })
@@ -164,13 +161,11 @@ impl Connection {
         }
         self.send(request, buffer)?;
         let mut filled = 0;
-        self.persist(|socket, reader, left| {
-            match reader.read(socket, &mut buffer[filled..], left)? {
-                0 if filled < buffer.len() => Err(io::ErrorKind::ConnectionReset.into()),
-                read => {
-                    filled += read;
-                    Ok(read == 0 || !matches!(Frame::parse(&buffer[..filled]), Ok(None)))
-                }
+        self.persist(|mut socket| match socket.read(&mut buffer[filled..])? {
+            0 if filled < buffer.len() => Err(io::ErrorKind::ConnectionReset.into()),
+            read => {
+                filled += read;
+                Ok(read == 0 || !matches!(Frame::parse(&buffer[..filled]), Ok(None)))
             }
         })?;
         let frame = Frame::parse(&buffer[..filled]).ok().flatten();
@@ -185,23 +180,21 @@ impl Connection {
         })
     }
 
-    /// Repeats `step`, which is told the time that is left, until it is done or the timeout is up.
-    fn persist(
-        &mut self,
-        mut step: impl FnMut(&Socket, &mut Reader, Duration) -> io::Result<bool>,
-    ) -> Result<()> {
+    /// Repeats `step` until it is done or the timeout is up.
+    fn persist(&mut self, mut step: impl FnMut(&Socket) -> io::Result<bool>) -> Result<()> {
         let socket = self.socket.as_ref().ok_or_else(disconnected)?;
         let started = clock::monotonic();
-        let (mut left, mut shortened) = (self.timeout, false);
+        let mut shortened = false;
         let outcome = loop {
-            match step(socket, &mut self.reader, left) {
+            match step(socket) {
                 Ok(true) if shortened => break set_timeouts(socket, self.timeout),
                 Ok(true) => break Ok(()),
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => break Err(error),
                 _ => {}
             }
             let waited = Duration::from_nanos(clock::monotonic() - started);
-            (left, shortened) = (self.timeout.saturating_sub(waited), true);
+            let left = self.timeout.saturating_sub(waited);
+            shortened = true;
             if left < Duration::from_millis(1) || set_timeouts(socket, left).is_err() {
                 break Err(io::ErrorKind::TimedOut.into());
             }
@@ -245,11 +238,12 @@ fn bind_privileged(socket: &Socket) -> io::Result<()> {
 
 fn failure(error: &io::Error, timeout: Duration) -> Error {
     use io::ErrorKind::*;
-    broken(match (error.kind(), error.raw_os_error()) {
+    let cause = match (error.kind(), error.raw_os_error()) {
         (TimedOut | WouldBlock, _) => {
             let pause = u64::try_from(timeout.as_nanos()).unwrap_or(0);
             QUIET_UNTIL.store(clock::monotonic() + pause, Ordering::Relaxed);
-            SILENT
+            // The system's word for a timeout is EAGAIN, which would only confuse.
+            return broken(SILENT);
         }
         (NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected, _) => {
             "no agent listens at the broker's address, or it hung up"
@@ -262,5 +256,15 @@ fn failure(error: &io::Error, timeout: Duration) -> Error {
             "there is no free descriptor for the broker's socket"
         }
         _ => "the connection to the broker failed",
-    })
+    };
+    broken(cause).caused_by(error)
+}
+
+#[test]
+fn a_failure_that_has_no_words_of_its_own_names_the_systems_cause() {
+    let error = failure(&io::Error::from_raw_os_error(libc::EFAULT), Duration::ZERO);
+    assert_eq!(
+        error.to_string(),
+        "the connection to the broker failed: EFAULT: Bad address"
+    );
 }

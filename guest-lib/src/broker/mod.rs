@@ -5,7 +5,6 @@ mod connection;
 mod marker;
 mod meter;
 mod queries;
-mod reader;
 mod sample_stream;
 mod session;
 mod span_counter;

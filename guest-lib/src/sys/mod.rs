@@ -10,5 +10,4 @@ pub mod lock;
 pub mod mark;
 pub mod perf_ring;
 pub mod signals;
-pub mod socket;
 pub mod thread;

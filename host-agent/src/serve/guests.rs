@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     io,
-    os::fd::AsFd,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -17,7 +16,6 @@ use super::{
     broker_guest::BrokerGuest,
     callers::Peer,
     socket_file::SocketFile,
-    vsock_stream::VsockStream,
 };
 use crate::{agent::Agent, broker::Caller, heap};
 
@@ -68,7 +66,6 @@ impl GuestListener {
                 let (stream, from) = listener.accept().await?;
                 let privileged = from.port() < FIRST_UNPRIVILEGED_PORT;
                 let peer = Peer::between(from.cid(), stream.local_addr()?.cid());
-                let stream = VsockStream::new(stream.as_fd().try_clone_to_owned()?)?;
                 self.admit(agent, stream, peer, from.cid(), privileged);
             }
             Socket::Unix(file) => {

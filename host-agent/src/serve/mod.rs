@@ -8,7 +8,6 @@ mod guests;
 mod metrics;
 mod operator;
 mod socket_file;
-mod vsock_stream;
 
 pub use forwarded::Forwarded;
 pub use guests::GuestListener;

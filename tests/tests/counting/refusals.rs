@@ -84,7 +84,7 @@ fn a_missing_silent_limited_or_babbling_broker_is_an_error() -> Result<()> {
     assert_both_say(&String::from_utf8(output.stdout)?, &["does not offer"]);
 
     for (name, cause) in [
-        ("missing", "no agent listens"),
+        ("missing", "or it hung up: ENOENT: No such file"),
         ("silent", "did not answer"),
         ("babbling", "makes no sense"),
     ] {

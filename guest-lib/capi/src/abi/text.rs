@@ -1,5 +1,8 @@
 //! A `char[N]` of a C structure.
 
+use std::fmt::Display;
+use std::io::Write;
+
 /// At most `N - 1` bytes of UTF-8, then zeros.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
@@ -17,6 +20,15 @@ impl<const N: usize> Text<N> {
         let mut bytes = [0; N];
         bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
         Self(bytes)
+    }
+
+    /// Like [`Text::new`], for what `value` displays as. It does not allocate.
+    pub fn display(value: &impl Display) -> Self {
+        let mut bytes = [0; N];
+        // This fails only when the rest does not fit.
+        let _ = write!(&mut bytes[..], "{value}");
+        let whole_characters = bytes.utf8_chunks().next();
+        Self::new(whole_characters.map_or("", |chunk| chunk.valid()))
     }
 
     pub fn as_str(&self) -> &str {

@@ -48,7 +48,7 @@ impl Failure {
     #[inline(never)]
     pub fn record(self) -> c_int {
         LAST_CODE.set(self.code);
-        LAST_CAUSE.set(Cause::new(self.cause()));
+        LAST_CAUSE.set(Cause::display(&self.error));
         self.code
     }
 }
