@@ -137,7 +137,8 @@ static void spawn(const struct request *request) {
 static void reseed(uint32_t seed) {
     int random = CHECK(open("/dev/urandom", O_WRONLY));
     CHECK(write(random, &seed, sizeof seed));
-    CHECK(ioctl(random, RNDRESEEDCRNG));
+    /* A kernel that is still gathering its first entropy refuses, and uses the seed later. */
+    if (ioctl(random, RNDRESEEDCRNG) && errno != ENODATA) err(1, "cannot reseed");
     close(random);
 }
 

@@ -141,11 +141,12 @@ def spinning() -> None:
     """A hint that a CPU spins gives the next CPU its turn. With one CPU, that only takes time."""
     edit(TRANSLATOR, r"(goto do_xchg_reg_eax;\s*}\s*if \(prefixes & PREFIX_REPZ)",
          r"\1 && CPU_NEXT(first_cpu)")
-    edit(ARM + "translate-a64.c", r"(/\* YIELD \*/.*?if \()", r"\1CPU_NEXT(first_cpu) && ")
+    for hint in "YIELD", "WFE":
+        edit(ARM + "translate-a64.c", rf"(/\* {hint} \*/.*?if \()", r"\1CPU_NEXT(first_cpu) && ")
 
 
 def arm_tlb() -> None:
-    """QEMU empties its whole TLB at each system call, entry and exit. Linux needs less than that."""
+    """QEMU empties its whole TLB at each system call, entry and exit. Linux needs less."""
     helper = ARM + "helper.c"
     guest = "ARMMMUIdxBit_E10_1 | ARMMMUIdxBit_E10_1_PAN | ARMMMUIdxBit_E10_0"
     flush_guest = f"tlb_flush_by_mmuidx(env_cpu(env), {guest});"
@@ -169,8 +170,25 @@ def x86_tlb() -> None:
     edit(X86 + "helper.c", r"(void cpu_x86_update_cr3.*?)tlb_flush\(.*?;",
          r"\1tlb_flush_by_mmuidx(env_cpu(env), (1 << MMU_PHYS_IDX) - 1);")
     edit(svm, rf"(void do_vmexit.*?){flush_nested}", r"\1")
-    before(svm, flush_nested, "if (env->lab.nested_cr3 != env->nested_cr3 || env->lab.asid != asid)")
+    before(svm, flush_nested,
+           "if (env->lab.nested_cr3 != env->nested_cr3 || env->lab.asid != asid)")
     after(svm, flush_nested, "env->lab.nested_cr3 = env->nested_cr3; env->lab.asid = asid;")
+
+
+def jump_cache() -> None:
+    """The cache from addresses to translated code outlives the TLB. An entry from before the
+    latest flush is used if its address still leads to the same page."""
+    header = "accel/tcg/tb-jmp-cache.h"
+    edit(header, r"(struct CPUJumpCache {)(.*?\*tb;)", r"\1 uint64_t flushes; \2 uint64_t flushes;")
+    after(header, r"tb_jmp_cache_set.*?{", "jc->array[hash].flushes = jc->flushes;")
+    edit("accel/tcg/cputlb.c", r"tcg_flush_jmp_cache\(cpu\);",
+         "if (cpu->tb_jmp_cache) cpu->tb_jmp_cache->flushes++;")
+    edit("accel/tcg/cpu-exec.c", r"(tb_cflags\(tb\) == cflags\)\) {)\s*return tb;", r"""\1
+        if (likely(jc->array[hash].flushes == jc->flushes)) return tb;
+        if (tb_page_addr1(tb) == -1 && tb_page_addr0(tb) == get_page_addr_code(cpu->env_ptr, pc)) {
+            jc->array[hash].flushes = jc->flushes;
+            return tb;
+        }""")
 
 
 def countdown() -> None:
@@ -183,5 +201,5 @@ def countdown() -> None:
 
 
 for connect in (state, pmu, counting, apicv, svm_faults, graviton, link, no_real_time, spinning,
-                arm_tlb, x86_tlb, countdown):
+                arm_tlb, x86_tlb, jump_cache, countdown):
     connect()

@@ -38,16 +38,22 @@ pub(super) fn booted(
     }
     let name = format!("snapshot-{arch}-{}", cache::digest(key));
     cache::entry(&name, |dir: &Path| {
-        eprintln!("vpapi-lab: booting the {arch} host; later runs resume a snapshot");
-        let host = Host::start(hardware, Start::Record(dir), SEED, bundle)?;
+        let start = if guests.is_empty() {
+            eprintln!("vpapi-lab: booting the {arch} host; later runs resume a snapshot");
+            Start::Record(dir)
+        } else {
+            copy(&booted(hardware, &[], bundle)?, dir)?;
+            Start::Amend(dir)
+        };
+        let host = Host::start(hardware, start, SEED, bundle)?;
         host.check(Cmd::new("true"))?;
-        let mut booted = Vec::new();
+        let mut running = Vec::new();
         for spec in guests {
             let guest = host.next_slot(spec.clone())?;
             guest.boot()?;
-            booted.push(guest);
+            running.push(guest);
         }
-        save(host, booted, dir)
+        save(host, running, dir)
     })
 }
 
@@ -63,17 +69,21 @@ pub(super) fn staged(
         &format!("snapshot-staged-{family}"),
         &Bundle::version(stage)?,
         |dir| {
-            let mut copy = Command::new("cp");
-            copy.args(["-R", "--reflink=auto", "--"])
-                .arg(booted.join("."))
-                .arg(dir);
-            tools::run_script("the copying of a snapshot", &mut copy)?;
+            copy(booted, dir)?;
             let bundle = Arc::new(Bundle::new(Some(stage), &[])?);
             let host = Host::start(hardware, Start::Amend(dir), SEED, &bundle)?;
             let guests = host.resume(guests, &bundle)?;
             save(host, guests, dir)
         },
     )
+}
+
+/// `cp` keeps the memory's file sparse.
+fn copy(snapshot: &Path, to: &Path) -> Result<()> {
+    let mut copy = Command::new("cp");
+    copy.args(["-R", "--reflink=auto", "--"]);
+    copy.arg(snapshot.join(".")).arg(to);
+    tools::run_script("the copying of a snapshot", &mut copy)
 }
 
 fn save(host: Host, guests: Vec<Guest>, dir: &Path) -> Result<()> {
