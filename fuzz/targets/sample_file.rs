@@ -1,13 +1,13 @@
-//! The reader of recordings, which are in perf's format.
+//! `vpapi report` on a recording: its reader, and all that names and shows the samples.
 
 #![no_main]
 
-use vpapi::sampling::Recording;
+use std::ffi::OsString;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    if let Ok(recording) = Recording::parse(data) {
-        // Each record takes a header's bytes, and the reading ends at the first error.
-        assert!(recording.records().count() <= data.len() / 8);
-        assert!(recording.records().filter(Result::is_err).count() <= 1);
-    }
+    let recording = vpapi_fuzz::put("perf.data", data);
+    // The programs that a recording names are looked for under a root that has none.
+    let root = vpapi_fuzz::scratch();
+    let words = ["vpapi", "report", "--root"].map(OsString::from);
+    vpapi_cli::run(words.into_iter().chain([root.into(), recording.into()]));
 });
