@@ -128,6 +128,10 @@ impl Timeline {
         if self.open.is_some() {
             self.exit(time);
         }
+        // An entry at the time of an exit is a filter's sample, and the filter has skipped others.
+        if let Some(run) = self.runs.last_mut() {
+            run.hides_exits |= time <= run.end;
+        }
         self.open = Some(time.max(self.runs.last().map_or(self.since, |run| run.start + 1)));
     }
 
@@ -314,6 +318,22 @@ mod tests {
                 .take(CAPACITY / 2)
                 .all(|run| run.guest_ns == 7)
         );
+    }
+
+    #[test]
+    fn the_run_in_which_a_filter_begins_shows_no_clock_rate() {
+        let rate = |entered_again: u64| {
+            let mut timeline = Timeline::new(0);
+            timeline.enter(10);
+            timeline.exit(1_000_010);
+            timeline.enter(entered_again);
+            let run = timeline.run_entered_at(10).unwrap();
+            run.cycles = 4_000_000;
+            run.max_gigahertz()
+        };
+        assert_eq!(rate(1_002_000), Some(5.0));
+        // The vCPU may have waited for most of this run, so its clock was faster than it seems.
+        assert_eq!(rate(1_000_010), None);
     }
 
     #[test]
