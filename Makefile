@@ -1,5 +1,5 @@
 .PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent bench-sampling bench-report
-.PHONY: record-release install deb rpm tarball
+.PHONY: test-pools record-release install deb rpm tarball
 
 PREFIX = /usr/local
 
@@ -44,12 +44,16 @@ bench-report: setup
 record-release: setup
 	cargo run -p vpapi-tests --bin record_release
 
-# The tests that are too slow for every change. Two depend on real time, so they run alone.
+# The tests that are too slow for every change. Slurm's pins its nodes to CPUs, so it runs alone.
 test-slow:
 	scripts/setup --slow
 	scripts/stage
-	scripts/test -- --ignored --skip under_slurm --skip vcpus_that_run_at_once
-	scripts/test --test tenants --test counting -- --ignored under_slurm vcpus_that_run_at_once
+	scripts/test -- --ignored --skip under_slurm --skip fifty_thousand
+	scripts/test --test tenants -- --ignored under_slurm
+
+# 100,000 brokered readings in pools of threads.
+test-pools: setup
+	scripts/test --test counting -- --ignored --nocapture fifty_thousand
 
 # Under sudo it installs what `make stage` built, and builds nothing.
 install:
