@@ -65,7 +65,7 @@ int main(int argc, char **argv) {
     if (IS("ignored")) signal(SIGCHLD, SIG_IGN);
     if (IS("orphan") || IS("ignored")) {
         if (pipe(ends) || fork()) return read(ends[0], &done, 1) != 1 || (IS("ignored") && usleep(100000));
-        while (now(CLOCK_THREAD_CPUTIME_ID) < count) {}
+        while (now(CLOCK_THREAD_CPUTIME_ID) < count) run_instructions(1000000);
         return write(ends[1], &done, 1) != 1;
     }
     if (IS("nested")) {

@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Signal};
-use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, command, host_spec};
+use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, Scenario, command, host_spec, median};
 
 use crate::x86::GAP_STOPPED_COUNTER;
 
 const GAP_DISPLACED: u32 = 1;
+/// The library's own 600 instructions, and 800 if it spins on a lock that is held.
+const OWN_COST: i64 = 1_500;
 
 #[test]
 #[ignore = "slow: run by make test-slow"]
@@ -36,7 +38,7 @@ fn eight_threads_on_four_vcpus(spec: HostSpec) -> Result<()> {
     )?;
     let _neighbour = host.steal()?;
     // Each agent has to learn the vCPUs anew: by mark instructions, and by their fallback.
-    for (marks, percent) in [("on", 0.01), ("off", 0.5)] {
+    for (marks, percent, width) in [("on", 0.01, 20.0), ("off", 0.5, 100.0)] {
         let _agent = host.start_agent(AGENT_CONFIG)?;
         let readings = Measured::all(
             &guest,
@@ -53,11 +55,8 @@ fn eight_threads_on_four_vcpus(spec: HostSpec) -> Result<()> {
         );
         for count in counts {
             count.assert_within(percent, "broker");
-            // The library's own 600 instructions, and 800 if it spins on a lock that is held.
-            assert!(
-                count.low <= count.truth + 1500 && count.truth <= count.high && count.gap == 0,
-                "{count:?}"
-            );
+            count.assert_allows(OWN_COST);
+            count.assert_width(width);
         }
     }
 
@@ -154,7 +153,10 @@ fn a_reading_says_when_pinned_host_events_took_the_counters() -> Result<()> {
             reading.gap == GAP_DISPLACED && reading.share < 0.9 && reading.is_estimate(),
             "{reading:?}"
         );
-        assert!(reading.holds_truth(), "{reading:?}");
+        // A gap leaves no upper bound. The lower one is what was counted, about half.
+        reading.assert_allows(0);
+        reading.assert_within(20.0, place.source());
+        assert!(reading.low > reading.truth / 4, "{reading:?}");
     }
     Ok(())
 }
@@ -177,10 +179,10 @@ fn a_vpmu_counter_that_the_host_takes_away_is_not_exact() -> Result<()> {
             lab.host.check(command("usleep 50000"))?;
             counting.signal(Signal::USR1)?;
             let reading = Measured::parse(&counting.wait()?.stdout)?.remove(0);
-            assert!(
-                reading.error() < -10.0 && reading.holds_truth(),
-                "{arch}: {reading:?}"
-            );
+            assert!(reading.error() < -10.0, "{arch}: {reading:?}");
+            // A gap leaves no upper bound. The lower one is what was counted, about half.
+            reading.assert_allows(0);
+            assert!(reading.low > reading.truth / 4, "{arch}: {reading:?}");
             assert_eq!(reading.gap, GAP_STOPPED_COUNTER);
         }
     }
@@ -203,12 +205,17 @@ fn a_user_who_may_not_use_perf_gets_an_exact_count_or_a_marked_estimate() -> Res
     );
     for reading in &idle {
         assert!(reading.is_exact() != reading.is_estimate());
-        reading.assert_within(if reading.is_exact() { 0.01 } else { 5.0 }, "broker");
+        reading.assert_within(5.0, "broker");
+        reading.assert_allows(OWN_COST);
+        reading.assert_width(30.0);
     }
 
     let shared = run("count -n 100000000 -N spin")?;
     shared.assert_within(1.0, "broker");
-    assert!(shared.is_estimate() && shared.holds_truth(), "{shared:?}");
+    shared.assert_allows(OWN_COST);
+    // The upper bound is the whole vCPU's count, which is twice the thread's.
+    shared.assert_width(120.0);
+    assert!(shared.is_estimate(), "{shared:?}");
     Ok(())
 }
 
@@ -229,7 +236,8 @@ fn a_thread_that_goes_unread_for_ten_timelines_is_still_right() -> Result<()> {
         ..lab.measure(Place::Broker, &line)?.remove(0)
     };
     reading.assert_within(0.5, "broker");
-    assert!(reading.gap == 0 && reading.holds_truth(), "{reading:?}");
+    reading.assert_allows(OWN_COST);
+    reading.assert_width(30.0);
     Ok(())
 }
 
@@ -257,23 +265,24 @@ fn twelve_multiplexed_events_are_scaled_by_the_time_that_the_guest_ran() -> Resu
 
 #[test]
 fn the_truth_lies_inside_the_bounds_beside_every_neighbour() -> Result<()> {
+    /// The most instructions by which switches inside runs widen the bounds.
+    const WIDEST: f64 = 1e6;
     let lab = Places::boot(&["count"])?;
-    let own_cost = Scenario::own_cost(&lab)?;
+    let mut widths = Vec::new();
     for neighbour in NEIGHBOURS {
         for (power, seed) in [(4, 0), (6, 1), (7, 2), (7, 3)] {
-            let reading = Scenario {
+            let scenario = Scenario {
                 neighbour,
                 power,
                 seed,
-            }
-            .run(&lab, own_cost)?;
-            println!("{neighbour}: {:+.3}% {reading:?}", reading.error());
-            assert!(
-                reading.holds_a_possible_truth() && reading.high < i64::MAX,
-                "{neighbour}: {reading:?}"
-            );
+            };
+            let reading = scenario.run(&lab, 0)?;
+            reading.assert_allows(OWN_COST);
+            reading.assert_width(100.0 * WIDEST / 10_f64.powi(power.cast_signed()));
+            widths.push(reading.width());
         }
     }
+    assert!(median(widths) < 1.0);
     Ok(())
 }
 

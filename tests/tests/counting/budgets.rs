@@ -14,19 +14,12 @@ fn boot(arch: Arch) -> Result<Places> {
     )?)
 }
 
+/// The value is within `error` percent, and the bounds hold the truth and are within `width`.
 #[track_caller]
-fn assert_right(count: &Measured, percent: f64) {
-    count.assert_within(percent, "broker");
-    assert_bounds_hold(count);
-}
-
-#[track_caller]
-fn assert_bounds_hold(count: &Measured) {
-    assert!(
-        count.low <= count.truth + OWN_COST && count.truth <= count.high,
-        "{count:?}"
-    );
-    assert!(count.gap == 0 && count.high < i64::MAX, "{count:?}");
+fn assert_right(count: &Measured, error: f64, width: f64) {
+    count.assert_within(error, "broker");
+    count.assert_allows(OWN_COST);
+    count.assert_width(width);
 }
 
 #[test]
@@ -47,19 +40,16 @@ fn counts_stay_right_when_exits_are_filtered_and_switches_go_unrecorded() -> Res
             let line = format!("count -n 100000000 -x 5000 -N {neighbour}");
             let count = lab.measure(Place::Broker, &line)?.remove(0);
             count.assert_within(0.5, "broker");
-            assert!(
-                count.low < count.truth + 5000 * 30 && count.truth < count.high,
-                "{count:?}"
-            );
+            count.assert_allows(5000 * 30);
+            count.assert_width(5.0);
         }
         let count = lab
             .measure(Place::Broker, "switching barrier 10000 PAPI_TOT_INS")?
             .remove(0);
         count.assert_within(5.0, "broker");
-        assert!(
-            count.is_estimate() && count.holds_truth() && count.gap == 0,
-            "{count:?}"
-        );
+        count.assert_allows(0);
+        count.assert_width(150.0);
+        assert!(count.is_estimate(), "{count:?}");
     }
     Ok(())
 }
@@ -67,7 +57,9 @@ fn counts_stay_right_when_exits_are_filtered_and_switches_go_unrecorded() -> Res
 #[test]
 fn switch_records_come_back_once_switches_are_rare_and_nothing_is_lost_in_between() -> Result<()> {
     let seconds = boot(Arch::Arm64)?.measure(Place::Broker, "phases")?;
-    seconds.iter().for_each(|count| assert_right(count, 1.0));
+    for count in &seconds {
+        assert_right(count, 1.0, 10.0);
+    }
     assert!(
         seconds[0].is_estimate() && !seconds[2].is_estimate(),
         "{seconds:?}"
@@ -78,50 +70,48 @@ fn switch_records_come_back_once_switches_are_rare_and_nothing_is_lost_in_betwee
 #[test]
 fn without_perf_a_thread_that_naps_gets_its_cpus_count() -> Result<()> {
     for arch in [Arch::Arm64, Arch::Amd64] {
-        let mut counts = stock::naps_without_perf(&boot(arch)?)?;
-        counts.iter().for_each(assert_bounds_hold);
-        // In one run of ten a kernel thread takes up to 0.5 ms of these 20, which lowers the
-        // estimate and, on x86, leaves no lower bound. So this goes by medians.
-        for runs in counts.chunks_mut(3) {
-            runs.sort_by_key(|count| count.value);
-            runs[1].assert_within(2.0, "broker");
+        let counts = stock::naps_without_perf(&boot(arch)?)?;
+        // A kernel thread can take 0.5 ms of these 20. That lowers the estimate and, on x86, leaves
+        // no lower bound.
+        for count in &counts {
+            assert_right(count, 3.0, 101.0);
         }
-        let low = median(counts.iter().map(|count| count.low as f64).collect());
-        assert!(low > counts[0].truth as f64 / 2.0, "{counts:?}");
+        let width = median(counts.iter().map(Measured::width).collect());
+        assert!(width < 50.0, "{counts:?}");
     }
     Ok(())
 }
 
 #[test]
 #[ignore = "slow: run by make test-slow"]
-fn without_perf_threads_on_their_own_vcpus_get_their_counts() -> Result<()> {
+fn without_perf_four_threads_on_four_vcpus_get_their_counts() -> Result<()> {
     for arch in [Arch::Arm64, Arch::Amd64] {
-        for count in stock::threads_without_perf(arch)? {
-            // Linux sometimes starts two on one vCPU, and later moves one. Both then have wide
-            // bounds, and are prorated by CPU times that contain different shares of steal.
-            let was_alone = count.low > count.truth * 4 / 5;
-            assert_right(&count, if was_alone { 2.0 } else { 15.0 });
+        let counts = stock::threads_without_perf(arch)?;
+        // A thread that shared its vCPU for a while, or moved, is prorated by CPU times that contain
+        // different shares of steal. After a move, only the CPU's greatest rate limits its count.
+        for count in &counts {
+            assert_right(count, 15.0, 30_000.0);
         }
+        let errors = counts.iter().map(|count| count.error().abs());
+        assert!(median(errors.collect()) <= 2.0, "{counts:?}");
+        let widths = counts.iter().map(Measured::width);
+        assert!(median(widths.collect()) <= 101.0, "{counts:?}");
     }
     Ok(())
 }
 
 #[test]
 fn virtual_time_is_the_threads_own_on_a_shared_vcpu_under_steal() -> Result<()> {
-    for time in stock::virtual_time_on_a_shared_vcpu(&boot(Arch::Arm64)?)? {
-        // Each 3.7 ms for which the host preempts the thread adds 31 us of switches and ticks, which
-        // is under 1% of that steal. The upper bound is the thread's CPU time with its steal, and can
-        // be many times the loop's length if the two schedulers fall into step.
-        // A switch or two to the neighbour add 50 us.
-        let extra_ns = time.high as f64 / 100.0 + 50e3;
-        let percent = (100.0 * extra_ns / time.truth as f64).clamp(2.0, 25.0);
+    let times = stock::virtual_time_on_a_shared_vcpu(&boot(Arch::Arm64)?)?;
+    // Each preemption by the host adds 31 us. A short loop gets many, if the two schedulers fall into
+    // step. These errors and widths are for 10, 10, 50 and 200 ms.
+    let limits = [(12.0, 1500.0), (12.0, 1500.0), (4.5, 600.0), (2.1, 300.0)];
+    for (time, (percent, width)) in times.iter().zip(limits) {
         time.assert_within(percent, "broker");
-        // The thread's time is the loop's plus its ticks, switches and calls, some 10 us each. So a
-        // right lower bound may lie above the loop's length.
-        assert!(
-            time.truth <= time.high && time.low <= time.value,
-            "{time:?}"
-        );
+        // The thread's time is the loop's plus its ticks, switches and calls.
+        time.assert_allows(time.truth / 20);
+        // The upper bound is the thread's CPU time with all its steal.
+        time.assert_width(width);
     }
     Ok(())
 }
@@ -137,10 +127,12 @@ fn a_thread_alone_has_narrow_bounds_where_marks_do_not_trap_or_switches_do_not_e
             width <= if arch == Arch::Arm64 { 0.01 } else { 2.0 },
             "{arch}: {alone:?}"
         );
-        alone
-            .iter()
-            .chain(&beside)
-            .for_each(|count| assert_right(count, 1.5));
+        for count in &alone {
+            assert_right(count, 0.1, 50.0);
+        }
+        for count in &beside {
+            assert_right(count, 1.5, 100.0);
+        }
     }
     Ok(())
 }

@@ -26,11 +26,8 @@ fn count_beside_neighbours(arch: Arch, like: Option<Like>, percent: f64) -> Resu
             let line = format!("count -n 50000000 -N {neighbour} -s {seed}{how}");
             let count = Measured::first(&guest, command(&line).brokered())?;
             count.assert_within(percent, "broker");
-            assert!(
-                count.low <= count.truth + OWN_COST && count.truth <= count.high,
-                "{count:?}"
-            );
-            assert!(count.gap == 0 && count.high < i64::MAX, "{count:?}");
+            count.assert_allows(OWN_COST);
+            count.assert_width(100.0);
         }
     }
     Ok((
@@ -51,7 +48,8 @@ fn bounds_hold_where_marks_do_not_trap() -> Result<()> {
 #[ignore = "slow: run by make test-slow"]
 fn bounds_hold_where_switches_do_not_exit() -> Result<()> {
     let (_, usual) = count_beside_neighbours(Arch::Amd64, None, 1.0)?;
-    let (_, with_apicv) = count_beside_neighbours(Arch::Amd64, Some(Like::Apicv), 1.0)?;
+    // Here a switch between two ticks falls inside a run, which is then shared out by an estimate.
+    let (_, with_apicv) = count_beside_neighbours(Arch::Amd64, Some(Like::Apicv), 2.0)?;
     assert!(
         usual > 100 && with_apicv == 0,
         "{usual} and {with_apicv} exits"

@@ -13,6 +13,10 @@ const LENGTH: i64 = 20_000_000;
 const OWN: i64 = 20_000;
 const EACH_CALL: i64 = 2_000;
 const START: i64 = 1_000_000;
+/// The most calls of `disturbed`'s signal handler.
+const MOST_CALLS: i64 = 2_000;
+/// The bounds of a count that nothing in its surroundings has spoilt, in percent.
+const NARROW: f64 = 10.0;
 
 const GAP_LOST_RECORDS: u32 = 2;
 const GAP_UNFOLLOWED: u32 = 9;
@@ -47,15 +51,12 @@ fn stat(lab: &Places, place: Place, settings: &str, command: &str) -> Result<Val
     Ok(serde_json::from_str::<Value>(&shell(lab, place, &script)?)?["runs"][0].take())
 }
 
-/// Whether a value of a run record allows a truth of `least`, or of up to `more` above that.
-fn allows(value: &Value, least: i64, more: i64) -> bool {
-    let field = |name: &str| value[name].as_i64();
-    let (low, high) = match field("low") {
-        None if value["estimate"] == true => return true,
-        None => (field("value"), field("value")),
-        low => (low, field("high")),
-    };
-    low <= Some(least + more) && high.is_none_or(|high| high >= least)
+/// A value of a run record, beside its `truth`.
+fn measured(value: &Value, truth: i64) -> Result<Option<Measured>> {
+    if value.is_null() {
+        return Ok(None);
+    }
+    Measured::of_record(value, truth).map(Some)
 }
 
 #[test]
@@ -64,21 +65,31 @@ fn a_shifted_clock_and_hidden_files_give_the_right_value() -> Result<()> {
         for settings in ["clock=1000", "clock=-1,123456789 hide=/proc"] {
             let count = &disturbed(lab, Place::Broker, settings, "spin plain")?[1];
             count.assert_within(0.1, "broker");
-            assert!(count.gap == 0 && count.low > LENGTH / 2, "{count:?}");
+            count.assert_allows(OWN);
+            count.assert_width(10.0);
         }
         let work = format!("disturbed {LENGTH} none work");
         let count = &stat(lab, Place::Broker, "clock=1000", &work)?["values"]["PAPI_TOT_INS"];
-        assert!(allows(count, LENGTH, START) && count["low"] != 0, "{count}");
+        let count = Measured::of_record(count, LENGTH)?;
+        count.assert_allows(START);
+        count.assert_width(10.0);
 
         let _neighbour = lab.host.steal()?;
         for settings in ["hide=/sys", "hide=/sys hide=/proc"] {
-            let time = &disturbed(lab, Place::Broker, settings, "none plain")?[0];
+            let time = |place| {
+                let script = format!("box {settings} -- disturbed {} none plain", 10 * LENGTH);
+                anyhow::Ok(Measured::parse(&shell(lab, place, &script)?)?.remove(0))
+            };
             // Once a kernel thread has run, steal is prorated. That can misplace one of the host's
-            // timeslices, which is 3 of these 20 ms. Steal that was left in would double the time.
-            time.assert_within(if time.is_estimate() { 20.0 } else { 5.0 }, "broker");
-            assert!(time.truth <= time.high, "{time:?}");
-            let alone = &disturbed(lab, Place::Alone, settings, "none plain")?[0];
-            assert!(!alone.is_exact() && alone.low <= LENGTH, "{alone:?}");
+            // timeslices, which is 3 of these 200 ms. Steal that was left in would double the time.
+            let brokered = time(Place::Broker)?;
+            brokered.assert_within(3.0, "broker");
+            brokered.assert_allows(LENGTH / 2);
+            brokered.assert_width(120.0);
+            // Here nothing may tell of steal, so the bounds may reach from 0 to the real time.
+            let alone = time(Place::Alone)?;
+            alone.assert_allows(0);
+            assert!(!alone.is_exact() && alone.high < 25 * LENGTH, "{alone:?}");
         }
         Ok(())
     })
@@ -107,7 +118,15 @@ fn what_perf_cannot_follow_is_unknown_with_its_cause() -> Result<()> {
                 let script =
                     format!("CHILD=\"{child}\" box user=1000 -- disturbed 40 none inherit");
                 let count = &Measured::parse(&shell(lab, place, &script)?)?[1];
-                assert!(count.gap == gap && count.high >= 150_000_000, "{count:?}");
+                let count = Measured {
+                    truth: 150_000_000,
+                    ..count.clone()
+                };
+                assert_eq!(count.gap, gap, "{count:?}");
+                count.assert_allows(START);
+                if gap == 0 {
+                    count.assert_width(5.0);
+                }
             }
         }
         let count = &disturbed(lab, Place::Broker, "", "spin disable")?[1];
@@ -143,18 +162,11 @@ fn many_threads_keep_their_accuracy_under_the_default_limits() -> Result<()> {
         };
         let counts = crowd(8192, 256)?;
         assert_eq!(counts.len(), 256);
-        let worst = counts
-            .iter()
-            .map(|count| count.error().abs())
-            .fold(0.0, f64::max);
-        println!("worst {worst:.3}%");
         for count in counts {
-            let holds = count.low <= count.truth + OWN && count.truth <= count.high;
-            let is_bounded = !count.is_estimate() && count.gap == 0;
-            assert!(
-                holds && is_bounded && count.error().abs() < 0.1,
-                "{count:?}"
-            );
+            count.assert_within(0.1, "broker");
+            count.assert_allows(OWN);
+            count.assert_width(10.0);
+            assert!(!count.is_estimate(), "{count:?}");
         }
         let estimates: Vec<_> = crowd(0, 32)?
             .into_iter()
@@ -171,8 +183,10 @@ fn many_threads_keep_their_accuracy_under_the_default_limits() -> Result<()> {
     })
 }
 
-/// Runs the mixes with these seeds, and gives the number of counts that were not refused.
+/// Runs the mixes with these seeds, and gives the number of counts that have narrow bounds. Others
+/// were refused, or have a gap or are estimates for a cause that the mix planted.
 fn mixes(lab: &Places, seeds: std::ops::Range<u32>) -> Result<usize> {
+    let is_narrow = |count: &Measured| count.is_bounded() && count.width() <= NARROW;
     let mut counted = 0;
     for seed in seeds {
         let pick = |choices: &[&'static str]| {
@@ -229,27 +243,22 @@ fn mixes(lab: &Places, seeds: std::ops::Range<u32>) -> Result<usize> {
         if habit == "work" {
             let command = format!("sh -c 'exec disturbed {LENGTH} {line}'");
             let run = stat(lab, place, &settings.replace("files=", "files=2"), &command)?;
-            for (name, more) in [("PAPI_TOT_INS", START), ("corrected_cpu_ns", LENGTH)] {
-                let value = &run["values"][name];
-                assert!(
-                    value.is_null() || allows(value, LENGTH, more),
-                    "{name}: {value}"
-                );
+            if let Some(time) = measured(&run["values"]["corrected_cpu_ns"], LENGTH)? {
+                time.assert_allows(LENGTH);
             }
-            counted += usize::from(!run["values"]["PAPI_TOT_INS"].is_null());
+            if let Some(count) = measured(&run["values"]["PAPI_TOT_INS"], LENGTH)? {
+                count.assert_allows(START);
+                counted += usize::from(is_narrow(&count));
+            }
             continue;
         }
         let readings = disturbed(lab, place, &settings, &line)?;
         // Interrupts and the timer's own calls are the thread's time too.
-        let time = &readings[0];
-        assert!(
-            time.low <= LENGTH * 11 / 10 && LENGTH <= time.high,
-            "{time:?}"
-        );
-        if let [_, count, calls] = &readings[..] {
-            let most = LENGTH + OWN + EACH_CALL * calls.value;
-            assert!(count.low <= most && LENGTH <= count.high, "{count:?}");
-            counted += 1;
+        readings[0].assert_allows(LENGTH / 10);
+        if let Some(count) = readings.get(1) {
+            let calls = if habit == "read" { MOST_CALLS } else { 0 };
+            count.assert_allows(OWN + EACH_CALL * calls);
+            counted += usize::from(is_narrow(count));
         }
     }
     Ok(counted)
@@ -258,7 +267,8 @@ fn mixes(lab: &Places, seeds: std::ops::Range<u32>) -> Result<usize> {
 #[test]
 fn no_reading_excludes_the_truth_in_some_mixes_of_surroundings() -> Result<()> {
     each_lab(|lab| {
-        assert!(mixes(lab, 0..12)? >= 5);
+        let narrow = mixes(lab, 0..12)?;
+        assert!(narrow >= 4, "{narrow}");
         Ok(())
     })
 }
@@ -269,8 +279,8 @@ fn no_reading_excludes_the_truth_in_500_mixes() -> Result<()> {
     let first = std::cell::Cell::new(12);
     each_lab(|lab| {
         let counted = mixes(lab, first.replace(first.get() + 250)..first.get())?;
-        println!("{counted} of 250 were counted");
-        assert!(counted >= 125);
+        println!("{counted} of 250 have narrow bounds");
+        assert!(counted >= 60);
         Ok(())
     })
 }

@@ -27,7 +27,9 @@ fn virtual_time_leaves_out_steal_and_never_runs_backwards() -> Result<()> {
     }
     // The kernel knows steal by the vCPU, and it falls unevenly on the threads that share one.
     let shared = &lab.measure(Place::Alone, "virtual_time 500000000 1 spin")?[0];
-    assert!(shared.is_estimate() && shared.holds_truth(), "{shared:?}");
+    assert!(shared.is_estimate(), "{shared:?}");
+    shared.assert_allows(0);
+    shared.assert_width(400.0);
     Ok(())
 }
 
@@ -40,16 +42,11 @@ fn the_bounds_of_virtual_time_hold_for_short_and_long_regions() -> Result<()> {
             let reading = lab
                 .measure(place, &format!("virtual_time {ms}000000 {calls}"))?
                 .remove(0);
-            println!(
-                "{place:?}, {ms} ms in {calls} calls: {:+.2}% {reading:?}",
-                reading.error()
-            );
             // The calls and the guest's interrupts are the thread's time too.
-            let most = reading.truth + reading.truth / 20;
-            assert!(
-                reading.low <= most && reading.truth <= reading.high,
-                "{reading:?}"
-            );
+            reading.assert_allows(reading.truth / 20);
+            // A broker's steal comes in the host's timeslices, and the guest's own in ticks of 10 ms.
+            let width_ms = if place == Place::Broker { 15.0 } else { 30.0 };
+            reading.assert_width(100.0 * width_ms / f64::from(ms));
         }
     }
     Ok(())

@@ -144,8 +144,8 @@ fn namesakes_that_come_and_go_across_a_restart_get_their_true_time_and_instructi
     let times = [finish(younger)?, older_ns, finish(start(work[2])?)?];
     carry()?;
 
-    // The lab's date is that of its snapshot.
-    let rows = usage(&prometheus, "--since 1y")?;
+    // The VMs were started on the lab's own date.
+    let rows = usage(&prometheus, "--since 2025-12-31")?;
     assert_eq!(rows.len(), 3);
     for ((row, ns), instructions) in rows.iter().zip(times).zip(work) {
         assert_near("CPU time", scaled(&row["cpu_seconds"], 1e9)?, ns, 1.0);

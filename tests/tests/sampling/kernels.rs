@@ -33,7 +33,11 @@ fn count_and_sample(lab: &Places, places: &[Place]) -> Result<()> {
             // a sample more or less by chance. Their sum has a standard deviation of 1.6.
             sampled.assert_calls(100, if place == Place::Broker { 6 } else { 3 });
             sampled.assert_thirds(3.0);
-            assert_eq!((sampled.lost, &*sampled.source), (0, place.source()));
+            assert_eq!(sampled.source, place.source());
+            // An overflow just before an exit interrupts the host. The agent keeps that address to
+            // itself, and reports a loss.
+            let most_lost = if place == Place::Broker { 3 } else { 0 };
+            assert!(sampled.lost <= most_lost, "{sampled:?}");
         }
     }
     Ok(())

@@ -88,13 +88,13 @@ fn twenty_pairs_of_equal_runs_give_no_finding() -> Result<()> {
 fn ipc_and_gflops_of_a_known_kernel_are_right_in_every_place() -> Result<()> {
     let lab = Places::boot_with(host_spec(Arch::Amd64, &["planted"])?)?;
     for place in Place::COUNTING {
-        let line = "vpapi stat -M flops -o /tmp/run.json -- planted flops 200000000";
+        let line = "vpapi stat -M flops -o /tmp/run.json -- planted flops 100000000";
         let (machine, cmd) = lab.at(place, line);
         let ns: f64 = machine.check(cmd)?.trim().parse()?;
         let record: Value = serde_json::from_slice(&machine.read("/tmp/run.json")?)?;
         let metrics = &record["runs"][0]["metrics"];
         // In the lab a round takes 12 cycles. Its time includes interrupts, and all that shares the CPU.
-        for (name, truth) in [("ipc", 4.0 / 12.0), ("gflops", 8.0 * 2e8 / ns)] {
+        for (name, truth) in [("ipc", 4.0 / 12.0), ("gflops", 8.0 * 1e8 / ns)] {
             assert_near(number(&metrics[name]["value"]), truth, 1.0);
             assert_eq!(metrics[name]["source"], place.source());
         }

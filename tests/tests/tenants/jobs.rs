@@ -1,7 +1,8 @@
 //! A job's processes stay together, two jobs stay apart, and a part is not shown as the whole.
 
 use anyhow::Result;
-use vpapi_tests::stdout;
+use vpapi_tests::slowdowns::stat_run;
+use vpapi_tests::{Measured, Places, stdout};
 
 use crate::support::*;
 
@@ -56,18 +57,15 @@ fn the_ranks_of_stat_make_one_record_and_those_of_record_a_file_each() -> Result
 
 #[test]
 fn the_work_of_a_child_that_nobody_waits_for_is_in_the_cpu_time() -> Result<()> {
-    let folder = tempfile::tempdir()?;
+    const WORK_NS: i64 = 400_000_000;
+    let lab = Places::boot(&["mortal"])?;
     for ending in ["orphan", "ignored"] {
-        let script = format!("vpapi stat -o run.json -- mortal 400000000 {ending}");
-        stdout(&mut job(&folder, &script)?)?;
-        let values = &read_json(folder.path().join("run.json"))?["runs"][0]["values"];
-        let get = |name: &str| values[name]["value"].as_f64();
-        let cpu = get("corrected_cpu_ns").map(|ns| ns + get("steal_ns").unwrap_or(0.0));
-        assert!(
-            cpu.or(get("task_clock_ns")).is_none_or(|ns| ns > 390e6),
-            "{values}"
-        );
-        let accounted = get("user_ns").unwrap() + get("system_ns").unwrap();
+        let script = format!("vpapi stat -o /tmp/run.json -- mortal {WORK_NS} {ending}");
+        let values = &stat_run(&lab.host, false, &script)?["values"];
+        // It is an estimate, from the task clock.
+        Measured::of_record(&values["corrected_cpu_ns"], WORK_NS)?.assert_within(2.0, "kernel");
+        // The kernel's own accounts lack a child that has not ended yet, or that it has reaped.
+        let accounted = number(&values["user_ns"]["value"]) + number(&values["system_ns"]["value"]);
         assert!(
             accounted > 390e6 || values["user_ns"]["gap"].is_string(),
             "{values}"

@@ -64,13 +64,14 @@ fn stat_counts_every_child_or_says_why_not(lab: &Places) -> Result<()> {
     assert_near(number(&count["value"]), counts[0], 0.5);
     assert_eq!(count["estimate"], true);
 
+    let quiet_ns = number(&run["values"]["wall_ns"]["value"]);
     let _neighbour = lab.host.steal()?;
     let (table, run) = stat(lab, Place::Alone)?;
     let ns = |name: &str| number(&run["values"][name]["value"]);
     assert_eq!(table.matches("vpapi doctor").count(), 1);
     assert_eq!(run["values"]["PAPI_TOT_INS"], Value::Null);
-    assert_near(ns("steal_ns"), ns("wall_ns") / 2.0, 20.0);
-    assert_near(ns("corrected_cpu_ns"), ns("wall_ns") / 2.0, 20.0);
+    assert_near(ns("steal_ns"), ns("wall_ns") - quiet_ns, 20.0);
+    assert_near(ns("corrected_cpu_ns"), quiet_ns, 20.0);
     assert!(ns("page_faults") > 100.0);
     Ok(())
 }

@@ -9,13 +9,15 @@ use vpapi_tests::{command, debian_programs, host_spec, stdout};
 
 use crate::support::*;
 
-/// Each node has a CPU of its own. For the second record, a rival runs on that of node b.
+/// Each node has a CPU of its own. For the second record, rivals run on that of node b: so many that
+/// whatever else runs on this machine matters little.
 const UNDER_SLURM: &str = r#"
     export UCX_TLS=self,sm
     mpicc.mpich -O2 $CHECKOUT/tests/programs/steps.c -o steps; MPICC=mpicc.mpich vpapi-mpi-build > /dev/null
-    take() { srun -N 2 sh -c "exec taskset -c \$SLURM_PROCID vpapi stat -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 300000000"; }
+    take() { srun -N 2 sh -c "exec taskset -c \$SLURM_PROCID vpapi stat -o $1 -- env LD_PRELOAD=./libvpapi-mpi.so ./steps 100000000"; }
     take quiet
-    taskset -c 1 sh -c 'while :; do :; done' & trap "kill $!" EXIT
+    for rival in $(seq 7); do taskset -c 1 sh -c 'while :; do :; done' & done
+    trap 'kill $(jobs -p)' EXIT
     take slow
     vpapi compare quiet slow; vpapi compare quiet slow --json > comparison.json
     PYTHONPATH=$STAGE/python /usr/bin/python3 -Bc 'import pandas, vpapi

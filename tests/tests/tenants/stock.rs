@@ -6,7 +6,7 @@ use serde_json::Value;
 use vpapi_lab::{Arch, Cmd};
 use vpapi_tests::slowdowns::*;
 use vpapi_tests::stock::STAT;
-use vpapi_tests::{Place, Places, host_spec};
+use vpapi_tests::{Measured, Place, Places, host_spec};
 
 use crate::support::*;
 
@@ -17,12 +17,14 @@ fn boot(arch: Arch) -> Result<Places> {
     Places::boot_with(host_spec(arch, &["box", "disturbed", "laps", "switching"])?)
 }
 
+/// The bounds hold the truth, and they are within `width` percent.
 #[track_caller]
-fn assert_bounds_hold(count: &Value, truth: f64) {
-    assert!(
-        (number(&count["low"])..=number(&count["high"])).contains(&truth),
-        "{truth} {count}"
-    );
+#[expect(clippy::cast_possible_truncation, reason = "a count")]
+fn assert_bounds_hold(count: &Value, truth: f64, width: f64) -> Result<()> {
+    let count = Measured::of_record(count, truth as i64)?;
+    count.assert_allows(0);
+    count.assert_width(width);
+    Ok(())
 }
 
 #[test]
@@ -35,12 +37,8 @@ fn where_perf_is_forbidden_a_quiet_guests_count_is_the_commands() -> Result<()> 
             machine.sysctl("kernel.perf_event_paranoid", 3)?;
             let count = &stat_run(machine, true, STAT)?["values"]["PAPI_TOT_INS"];
             assert_near(number(&count["value"]), truth, 0.1);
-            assert_bounds_hold(count, truth);
+            assert_bounds_hold(count, truth, if arch == Arch::Amd64 { 101.0 } else { 50.0 })?;
             assert!(count["estimate"] == true, "{count}");
-            assert!(
-                arch == Arch::Amd64 || number(&count["low"]) > truth / 2.0,
-                "{count}"
-            );
 
             let script = format!("disturbed 9000000000 none work & {STAT}; kill $!");
             let busy = stat_run(machine, true, &script)?;
@@ -95,7 +93,7 @@ fn a_command_that_begins_to_switch_late_is_noticed_and_not_given_stats_own_work(
     let run = stat_run(&lab.plain, true, &script)?;
     let count = &run["values"]["PAPI_TOT_INS"];
     assert!(count["estimate"] == true, "{count}");
-    assert_bounds_hold(count, truth);
+    assert_bounds_hold(count, truth, 101.0)?;
     // With `stat`'s own work the count is 0.6% too high, and followed to its end the job takes 70% longer.
     assert_near(number(&count["value"]), truth, 0.4);
     let wall_ns = |run| stat_value(run, "wall_ns");
@@ -114,7 +112,7 @@ fn a_command_is_followed_to_its_end_while_a_neighbour_switches_often() -> Result
         );
         let count = &stat_run(&lab.plain, true, &script)?["values"]["PAPI_TOT_INS"];
         assert_near(number(&count["value"]), 3e8, 1.0);
-        assert_bounds_hold(count, 3e8);
+        assert_bounds_hold(count, 3e8, 10.0)?;
     }
     Ok(())
 }

@@ -3,16 +3,17 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
-use vpapi_tests::stdout;
+use vpapi_lab::Cmd;
+use vpapi_tests::{Places, stdout};
 
 use crate::support::*;
 
-/// Kills a job after `delay`, and gives the longest that a region it lost had been finished for.
-fn kill_after(delay: Duration, signal: &str) -> Result<Duration> {
+/// Kills a job after `delay`, and checks that all it has left can be read.
+fn kill_after(delay: Duration, signal: &str) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut command = job(&folder, "exec mortal 0 forever")?;
     let mut child = command.stdout(Stdio::piped()).process_group(0).spawn()?;
@@ -20,10 +21,8 @@ fn kill_after(delay: Duration, signal: &str) -> Result<Duration> {
     let mut progress = std::io::BufReader::new(child.stdout.take().unwrap());
     std::io::BufRead::fill_buf(&mut progress)?;
     std::thread::sleep(delay);
-    let killed = SystemTime::UNIX_EPOCH.elapsed()?;
     stdout(Command::new("kill").args([signal, &child.id().to_string()]))?;
     child.wait()?;
-    let progress = std::io::read_to_string(progress)?;
 
     // Every file in the folder is whole, and upstream reads it, before and after the recovery.
     let reports = folder.path().join("papi_hl_output");
@@ -38,58 +37,84 @@ fn kill_after(delay: Duration, signal: &str) -> Result<Duration> {
     let summary: Value = serde_json::from_str(&summary)?;
     assert!(!folder.path().join("vpapi_journal").exists());
 
-    let mut oldest = Duration::ZERO;
-    for line in progress.lines() {
-        let [name, ended, time] = line.split(' ').collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        let kept = summary[name]["region_count"].as_u64().unwrap_or(0);
-        if kept < ended.parse()? {
-            oldest = oldest.max(killed.saturating_sub(Duration::from_nanos(time.parse()?)));
-        } else {
+    for name in ["burst", "steady"] {
+        if let Some(kept) = summary[name]["region_count"].as_f64() {
             let regions =
                 &serde_json::from_str::<Value>(&compared.stdout)?["comparisons"][0]["regions"];
-            assert_eq!(regions[name]["figures"]["calls"]["baseline"], kept as f64);
+            assert_eq!(regions[name]["figures"]["calls"]["baseline"], kept);
         }
     }
-    Ok(oldest)
+    Ok(())
+}
+
+/// A delay of up to 2.5 s in microseconds, and a signal.
+fn moment(number: u64) -> (u64, &'static str) {
+    let signal = if number.is_multiple_of(3) {
+        "-TERM"
+    } else {
+        "-KILL"
+    };
+    (number * 2_654_435_761 % 2_500_000, signal)
 }
 
 fn kill_at_random_moments(count: u64) -> Result<()> {
     let lane = |first: u64| {
-        (first..count)
-            .step_by(4)
-            .try_fold(Duration::ZERO, |oldest, seed| {
-                let delay = Duration::from_micros(seed * 2_654_435_761 % 2_500_000);
-                let signal = if seed % 3 == 0 { "-TERM" } else { "-KILL" };
-                anyhow::Ok(oldest.max(kill_after(delay, signal)?))
-            })
+        (first..count).step_by(4).try_for_each(|number| {
+            let (delay_us, signal) = moment(number);
+            kill_after(Duration::from_micros(delay_us), signal)
+        })
     };
-    let lanes = std::thread::scope(|scope| {
-        [0, 1, 2, 3]
-            .map(|first| scope.spawn(move || lane(first)))
-            .map(|own| own.join().unwrap())
-    });
-    let oldest = lanes
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .max()
-        .unwrap();
-    println!("the oldest lost region had ended {oldest:?} before the signal");
-    assert!(oldest < Duration::from_secs(1));
-    Ok(())
+    std::thread::scope(|scope| {
+        let lanes = [0, 1, 2, 3].map(|first| scope.spawn(move || lane(first)));
+        lanes.into_iter().try_for_each(|lane| lane.join().unwrap())
+    })
 }
 
 #[test]
-fn a_killed_job_keeps_every_region_that_ended_a_second_earlier() -> Result<()> {
-    kill_at_random_moments(8)
+fn a_killed_job_leaves_whole_files() -> Result<()> {
+    kill_at_random_moments(4)
 }
 
 #[test]
 #[ignore = "slow: run by make test-slow"]
 fn so_does_one_that_is_killed_at_200_moments() -> Result<()> {
     kill_at_random_moments(200)
+}
+
+/// In the lab, where a second is the same on every machine.
+#[test]
+fn a_killed_job_keeps_every_region_that_ended_a_second_earlier() -> Result<()> {
+    let lab = Places::boot(&["mortal"])?;
+    for number in 1..=4 {
+        let (delay_us, signal) = moment(number);
+        let script = format!(
+            "set -e; mkdir {number}; cd {number}; mortal 0 forever & usleep {}; kill {signal} $!
+             wait; vpapi recover >&2",
+            1_100_000 + delay_us
+        );
+        let progress = (lab.host).check(Cmd::sh(script).env("PAPI_EVENTS", "virtual_time_nsec"))?;
+        let reports = tempfile::tempdir()?;
+        (lab.host).get(&format!("/job/{number}/papi_hl_output"), &reports)?;
+
+        // Each line has a region's name, how often it has ended, and the time.
+        let lines: Vec<Vec<_>> = progress
+            .lines()
+            .map(|line| line.split(' ').collect())
+            .collect();
+        // The program prints every 10 ms.
+        let killed_ns = lines[lines.len() - 1][2].parse::<u64>()? + 10_000_000;
+        for name in ["burst", "steady"] {
+            let mut due = 0;
+            for line in lines.iter().filter(|line| line[0] == name) {
+                if line[2].parse::<u64>()? + 1_000_000_000 <= killed_ns {
+                    due = line[1].parse()?;
+                }
+            }
+            let kept = calls_in(&reports, name)?[0];
+            assert!(due > 0 && kept >= due, "{name}: {kept} of {due}");
+        }
+    }
+    Ok(())
 }
 
 #[test]
