@@ -70,7 +70,9 @@ fn run_mix(arch: Arch, vcpus: u32, variant: u32, readings: u32) -> Result<()> {
     let threads = vcpus + 1 + variant % 5;
     let rounds = readings.div_ceil(threads);
     let arguments = format!("{} {threads} {rounds} {how}", host.seed());
-    run_pool(&guest, &arguments, (threads * rounds) as usize, 1.0)
+    // On arm64 most of these readings include a switch, and on x86 few do.
+    let width = if arch == Arch::Arm64 { 10.0 } else { 1.0 };
+    run_pool(&guest, &arguments, (threads * rounds) as usize, width)
 }
 
 /// The library's own thread cuts the spans of these threads often, and it loses its vCPU meanwhile.
