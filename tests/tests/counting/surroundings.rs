@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::Result;
 use serde_json::Value;
 use vpapi_lab::{Arch, Cmd};
-use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, host_spec};
+use vpapi_tests::{Measured, NEIGHBOURS, Place, Places, host_spec, median};
 
 const PROGRAMS: [&str; 3] = ["box", "disturbed", "crowd"];
 const LENGTH: i64 = 20_000_000;
@@ -162,10 +162,12 @@ fn many_threads_keep_their_accuracy_under_the_default_limits() -> Result<()> {
         };
         let counts = crowd(8192, 256)?;
         assert_eq!(counts.len(), 256);
+        assert!(median(counts.iter().map(Measured::width).collect()) < 1.0);
         for count in counts {
             count.assert_within(0.1, "broker");
             count.assert_allows(OWN);
-            count.assert_width(10.0);
+            // A switch inside a run puts up to a tick in doubt, which is 4 of these 5 ms.
+            count.assert_width(100.0);
             assert!(!count.is_estimate(), "{count:?}");
         }
         let estimates: Vec<_> = crowd(0, 32)?

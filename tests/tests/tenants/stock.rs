@@ -167,7 +167,7 @@ fn stats_default_figures_add_little_to_short_regions_on_x86() -> Result<()> {
 fn assert_defaults_add_little(arch: Arch) -> Result<()> {
     let percent = stats_defaults_in_regions(&boot(arch)?)?;
     println!("{arch}: {percent:+.1}%");
-    // It varies by 3 points with the number of batches, each of which brings a sample of steal.
-    assert!(percent < 16.0);
+    // It varies by 2 points with the seed, and the manual's worst figure is 16.1%.
+    assert!(percent < 18.0);
     Ok(())
 }
