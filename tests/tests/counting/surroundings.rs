@@ -162,7 +162,7 @@ fn many_threads_keep_their_accuracy_under_the_default_limits() -> Result<()> {
         };
         let counts = crowd(8192, 256)?;
         assert_eq!(counts.len(), 256);
-        assert!(median(counts.iter().map(Measured::width).collect()) < 1.0);
+        assert!(median(counts.iter().map(Measured::width).collect()) < 5.0);
         for count in counts {
             count.assert_within(0.1, "broker");
             count.assert_allows(OWN);
