@@ -3,7 +3,7 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
-// The command is no library, so its modules are compiled again here.
+// The command keeps these modules private, so they are compiled again here.
 #[path = "../../cli/src/destination.rs"]
 mod destination;
 #[path = "../../cli/src/import/mod.rs"]
