@@ -48,7 +48,7 @@ fi
 
 %preun host
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
-  systemctl disable --now vpapi-agent.service || true
+  systemctl disable --now vpapi-agent.service vpapi-resctrl.service || true
 fi
 
 %files
@@ -70,7 +70,7 @@ fi
 %dir /etc/vpapi
 %config(noreplace) /etc/vpapi/agent.toml
 /usr/bin/vpapi-agent
-/usr/lib/systemd/system/vpapi-agent.service
+/usr/lib/systemd/system/vpapi-*.service
 /usr/lib/sysusers.d/vpapi.conf
 /usr/share/bash-completion/completions/vpapi-agent
 /usr/share/fish/vendor_completions.d/vpapi-agent.fish

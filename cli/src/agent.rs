@@ -1,16 +1,9 @@
 //! The operator's connection to this host's agent.
 
-use std::{
-    io::{self, Read},
-    os::unix::net::UnixStream,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use vpapi_snapshot::{DEFAULT_SOCKET, Snapshot};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
+use anyhow::Result;
+use vpapi_snapshot::{Answer, DEFAULT_SOCKET, Query};
 
 /// Where the agent is.
 #[derive(Clone, clap::Args)]
@@ -20,25 +13,26 @@ pub struct Agent {
     socket: PathBuf,
 }
 
+/// Reads the length of a window, such as `10m`.
+pub fn window(text: &str) -> Result<Duration, &'static str> {
+    let length = humantime::parse_duration(text.trim()).ok();
+    let is_kept = |length: &Duration| !length.is_zero() && length.as_secs() <= 24 * 3600;
+    length
+        .filter(is_kept)
+        .ok_or("give a time such as 30s, 10m or 2h, up to 24h")
+}
+
 impl Agent {
-    /// Asks for a snapshot.
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        let path = self.socket.display();
-        let mut stream = UnixStream::connect(&self.socket).map_err(|error| {
-            let advice = match error.kind() {
-                io::ErrorKind::PermissionDenied => "join the socket's group, or be root",
-                _ => "start vpapi-agent with --operator, or with [operator] in its configuration",
-            };
-            anyhow!("cannot reach the agent at {path}: {error}; {advice}")
-        })?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        let mut json = Vec::new();
-        let read = stream.read_to_end(&mut json);
-        read.with_context(|| format!("the agent at {path} gave no answer in {TIMEOUT:?}"))?;
-        ensure!(
-            !json.is_empty(),
-            "the agent at {path} hung up: it has too many readers, or this is not its socket for operators"
-        );
-        Ok(Snapshot::from_json(&json)?)
+    /// Asks for the present, and for the start of the `window` that ends now.
+    pub fn ask(&self, window: Option<Duration>, explain: bool) -> Result<Answer> {
+        let window_ns = window.map(|window| window.as_nanos().try_into().unwrap_or(u64::MAX));
+        let query = Query { window_ns, explain };
+        let mut answer = query.ask(&self.socket)?;
+        if window.is_some() && answer.earlier.is_empty() {
+            // The agent has just started.
+            std::thread::sleep(Duration::from_secs(1));
+            answer = query.ask(&self.socket)?;
+        }
+        Ok(answer)
     }
 }

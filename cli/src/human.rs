@@ -45,6 +45,16 @@ pub fn with_unit(name: &str, value: f64) -> String {
     format!("{digits} {prefix}{unit}")
 }
 
+/// The length of a window, roughly.
+pub fn window(ns: u64) -> String {
+    match ns as f64 / 1e9 {
+        seconds @ ..10.0 => format!("{seconds:.1} s"),
+        seconds @ ..120.0 => format!("{seconds:.0} s"),
+        seconds @ ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        seconds => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
 pub fn duration(ns: f64) -> String {
     match ns.abs() {
         ..0.5 => "0 s".to_owned(),

@@ -35,6 +35,7 @@ mod top;
 mod usage;
 mod validate;
 mod vms;
+mod why;
 
 use std::{ffi::OsString, io, process::ExitCode};
 
@@ -70,6 +71,8 @@ enum Command {
     Validate(validate::Arguments),
     /// List this host's VMs, with their totals
     Vms(vms::Arguments),
+    /// Say what slowed a VM or this host, who did it, and what to do
+    Why(why::Arguments),
     /// In a guest, as root: let all users read the shared page. The packages have udev do this
     EnablePage,
     #[command(hide = true)]
@@ -92,6 +95,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Usage(arguments) => usage::run(&arguments),
         Command::Validate(arguments) => validate::run(&arguments),
         Command::Vms(arguments) => vms::run(&arguments),
+        Command::Why(arguments) => why::run(&arguments),
         Command::EnablePage => enable_page::run(),
         Command::Manuals(arguments) => arguments
             .write(Command::command())

@@ -3,18 +3,27 @@
 use std::{
     io::{self, Write},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::Result;
-use vpapi_snapshot::{Snapshot, State, StealCause, Tracing, Vm, printable, printable_json};
+use vpapi_snapshot::{Answer, Snapshot, State, StealCause, Tracing, Vm, printable, printable_json};
 
-use crate::{agent::Agent, blame, human::si, table::Table};
+use crate::{
+    agent::{self, Agent},
+    blame,
+    human::{self, si},
+    table::Table,
+};
 
 /// The options.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     agent: Agent,
+    /// Count only the last TIME, such as 10m [default: each VM's whole life]
+    #[arg(long, value_name = "TIME", value_parser = agent::window, conflicts_with = "json")]
+    since: Option<Duration>,
     /// Print all that the agent sees, as JSON
     #[arg(long)]
     json: bool,
@@ -22,11 +31,18 @@ pub struct Arguments {
 
 /// Prints one snapshot.
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let snapshot = arguments.agent.snapshot()?;
+    let Answer { earlier, now } = arguments.agent.ask(arguments.since, false)?;
     let text = if arguments.json {
-        printable_json(&snapshot)?
+        printable_json(&now)?
+    } else if let Some(start) = earlier.last() {
+        let growth = now.since(start);
+        format!(
+            "In the last {}:\n{}",
+            human::window(growth.monotonic_ns),
+            table(&growth)
+        )
     } else {
-        table(&snapshot)
+        table(&now)
     };
     writeln!(io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
@@ -111,15 +127,14 @@ fn blame_table(snapshot: &Snapshot) -> String {
         let processes = blamed
             .host_processes
             .iter()
-            .map(|(name, &ns)| (ns, format!("the host's {name}")));
-        // The culprits begin with the worst of late.
-        let worst = neighbours.take(1).chain(processes).max();
+            .map(|(name, process)| (process.steal_ns, format!("the host's {name}")));
+        let worst = neighbours.chain(processes).filter(|(ns, _)| *ns > 0).max();
         cells.extend(worst.map(|(ns, name)| format!("{name} ({})", share(ns))));
         table.row(&cells);
     }
     let sampled = blame::sampling(Tracing::default(), tracing).map(|note| format!("\nThe {note}."));
     format!(
-        "\nSteal since the agent found each VM, and the shares of its causes:\n{table}\n\
+        "\nSteal, and the shares of its causes:\n{table}\n\
          VICTIM: lost to others, per vCPU   CULPRIT: taken from other VMs, per vCPU of theirs{}",
         sampled.unwrap_or_default()
     )
@@ -138,14 +153,12 @@ fn row(vm: &Vm) -> [String; 15] {
     let disk = vm.disk_bytes();
     let net = vm.net_bytes();
     let rough = vm.disks.iter().any(|disk| disk.estimate || disk.stale);
-    // An agent of the first release has no state.
-    let state = if vm.frozen { "frozen" } else { vm.state.name() };
     [
         printable(&vm.identity.name).into(),
         (vm.identity.manager.as_ref())
             .unwrap_or(&vm.identity.vmm)
             .clone(),
-        state.into(),
+        vm.state.name().into(),
         vm.pid.to_string(),
         vm.cid.map_or("-".into(), |cid| cid.to_string()),
         vm.vcpu_count.to_string(),

@@ -6,7 +6,12 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// Those of its present affinity. It does not allocate.
 pub fn allowed() -> io::Result<impl Iterator<Item = u32>> {
-    let allowed = sched_getaffinity(None)?;
+    of(0)
+}
+
+/// Those of another thread's.
+pub fn of(thread: i32) -> io::Result<impl Iterator<Item = u32>> {
+    let allowed = sched_getaffinity(rustix::process::Pid::from_raw(thread))?;
     let cpus = (0..).take(CpuSet::MAX_CPU);
     Ok(cpus.filter(move |&cpu| allowed.is_set(cpu as usize)))
 }

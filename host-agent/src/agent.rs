@@ -4,7 +4,7 @@ use std::{
     os::fd::AsFd,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64},
     },
 };
 
@@ -14,16 +14,25 @@ use tokio::{
     task::{JoinError, spawn_blocking},
     time::sleep,
 };
+use vpapi_counters::machine::Machine;
+use vpapi_protocol::{Refusal, RefusalKind};
 
 use crate::{
     blame::Blame,
-    broker::Broker,
-    config::Config,
+    broker::CounterBudget,
+    config::{Config, Permissions},
     discovery::Registry,
     energy::{EnergyAccounting, EnergyTotals},
+    history::History,
+    pmu,
+    separation::{BrokerProcess, Facts},
     state_file::StateFile,
-    vm::Vm,
+    vm::{Vm, figures},
 };
+
+/// Firecracker and Cloud Hypervisor drop a guest's connections beyond 1,023, with no cause. Below
+/// that, the agent can still say why it refuses one, and the guest's other services keep some.
+const FORWARDED_CONNECTIONS: usize = 960;
 
 /// Sockets that the agent has for single VMs. They open and close as VMs come and go.
 pub trait VmListeners: Send {
@@ -40,12 +49,13 @@ pub struct Agent {
     energy: RwLock<Arc<EnergyTotals>>,
     forwarded: Mutex<Box<dyn VmListeners>>,
     pub(crate) state_file: StateFile,
+    pub(crate) history: Mutex<History>,
     /// The VMs.
     pub registry: Registry,
     /// The causes of their steal, or why the scheduler cannot be traced. `None` if it is not to be.
     pub blame: Option<Result<Blame, String>>,
     /// Serves their guests.
-    pub broker: Arc<Broker>,
+    pub broker: BrokerProcess,
     /// Whether the latest reload was refused.
     pub reload_failed: AtomicBool,
     /// Callers that were no known VM.
@@ -54,9 +64,14 @@ pub struct Agent {
 
 impl Agent {
     /// An agent that knows no VM yet.
-    pub fn new(config: Config, energy: EnergyTotals, forwarded: Box<dyn VmListeners>) -> Arc<Self> {
+    pub fn new(
+        config: Config,
+        energy: EnergyTotals,
+        forwarded: Box<dyn VmListeners>,
+        broker: BrokerProcess,
+    ) -> Arc<Self> {
         let blame = config.blame.map(|settings| {
-            let blame = Blame::open(settings)
+            let blame = Blame::open(settings, broker.pid())
                 .map_err(|error| format!("the scheduler cannot be traced: {error}"));
             blame.inspect_err(|cause| tracing::warn!("{cause}; see `vpapi-agent check`"))
         });
@@ -68,7 +83,8 @@ impl Agent {
             forwarded: Mutex::new(forwarded),
             registry: Registry::resuming(state_file.load()),
             state_file,
-            broker: Broker::new(),
+            broker,
+            history: Mutex::default(),
             reload_failed: AtomicBool::default(),
             unknown_callers: AtomicU64::default(),
         })
@@ -87,6 +103,51 @@ impl Agent {
     /// Puts another configuration in force, for open sessions too.
     pub fn reconfigure(&self, config: Config) {
         *self.config.write() = Arc::new(config);
+        for vm in self.registry.vms() {
+            self.broker.update(vm.id, || self.facts(&vm));
+        }
+    }
+
+    /// What policy allows `vm`, if it is to be served at all.
+    pub(crate) fn permissions(&self, vm: &Vm) -> Result<Permissions, Refusal> {
+        let permissions = self.config().policy.permissions(&vm.last_layout().identity);
+        if !permissions.serve {
+            let cause = "the host's policy does not serve this VM";
+            return Err(Refusal::new(RefusalKind::Forbidden, cause));
+        }
+        Ok(permissions)
+    }
+
+    /// What the broker is to know of `vm`.
+    pub(crate) fn facts(&self, vm: &Vm) -> Facts {
+        let identity = &vm.last_layout().identity;
+        let permissions = self.config().policy.permissions(identity);
+        let mut connection_limit = permissions.connections;
+        if vm.vmm.forwards_vsock() {
+            connection_limit = connection_limit.min(FORWARDED_CONNECTIONS);
+        }
+        Facts {
+            name: vpapi_snapshot::printable(&identity.name).into_owned(),
+            connection_limit,
+            halts_in_guest: vm.command.halts_in_guest,
+            budget: self.counter_budget(vm),
+            meters: vm.meters(),
+            figures: figures::allowed(&permissions, self.blame().is_some()),
+            permissions,
+        }
+    }
+
+    fn counter_budget(&self, vm: &Vm) -> Result<CounterBudget, Refusal> {
+        let total = self.permissions(vm)?.counters;
+        let of_host = pmu::host_obstacle().or_else(|| pmu::timeline_flaw(&Machine::this()));
+        if let Some(cause) = pmu::obstacle(&vm.command, of_host) {
+            return Err(Refusal::new(RefusalKind::Unavailable, cause));
+        }
+        let at_once = match usize::from(self.config().policy.reserved_for_vpmu) {
+            0 => total,
+            reserved => total.min(pmu::free_counters().saturating_sub(reserved)),
+        };
+        Ok(CounterBudget { total, at_once })
     }
 
     /// The energy totals as of the latest periodic reading. A caller cannot trigger a reading.
@@ -106,19 +167,21 @@ impl Agent {
             tokio::spawn(self.clone().release_on_exit(vm));
         }
         let vms = self.registry.vms();
-        let broker_is_idle = self.broker.stats().counters_held == 0;
-        let obstacle = crate::pmu::host_obstacle();
+        let obstacle = pmu::host_obstacle();
         for vm in &vms {
-            vm.update_metering(
-                &config,
-                obstacle,
-                broker_is_idle || vm.connections.load(Relaxed) == 0,
-            );
+            vm.update_metering(&config, obstacle);
+            self.broker.update(vm.id, || self.facts(vm));
         }
         self.blame().inspect(|blame| blame.track(&vms));
         self.forwarded
             .lock()
             .update(self, &vms, config.broker.forwarded_port);
+    }
+
+    /// [`Agent::refresh`], off the runtime's threads.
+    pub async fn refresh_now(self: &Arc<Self>) -> Result<(), JoinError> {
+        let agent = self.clone();
+        spawn_blocking(move || agent.refresh()).await
     }
 
     /// Calls [`Agent::refresh`] periodically, if metering, blame or forwarded vsock needs new VMs
@@ -140,8 +203,7 @@ impl Agent {
                 || self.blame().is_some()
                 || config.broker.forwarded_port.is_some()
             {
-                let agent = self.clone();
-                spawn_blocking(move || agent.refresh()).await?;
+                self.refresh_now().await?;
             }
             sleep(interval).await;
         }

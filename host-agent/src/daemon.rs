@@ -21,9 +21,13 @@ use crate::{
     agent::Agent,
     config::{self, Config, Listen},
     energy::EnergyAccounting,
-    heap,
+    report, runtime,
+    separation::BrokerProcess,
     serve::{Forwarded, GuestListener, MetricsListener, OperatorListener},
 };
+
+/// They only accept connections and wait: the work is done on blocking threads.
+const WORKERS: usize = 2;
 
 /// Where the configuration comes from: a file, and flags that go on top.
 #[derive(Clone, Debug, clap::Args)]
@@ -71,17 +75,9 @@ impl Settings {
 pub fn run(settings: &Settings) -> Result<()> {
     let config = settings.load()?;
     raise_limits();
-    heap::share_between_threads();
     // Each socket and file is given its own mode.
     rustix::process::umask(rustix::fs::Mode::empty());
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(cpus.min(4))
-        // One VM's queue of requests must not keep another's from being noticed.
-        .event_interval(4)
-        .max_blocking_threads(8)
-        .enable_all()
-        .build()?;
+    let runtime = runtime::start(WORKERS)?;
     let result = runtime.block_on(serve(settings, config));
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
@@ -93,11 +89,20 @@ async fn serve(settings: &Settings, config: Config) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut tasks = JoinSet::new();
     let accounting = EnergyAccounting::open(&config.energy);
-    let agent = Agent::new(config, accounting.totals(), Box::new(Forwarded::default()));
+    let (broker, mut child) = BrokerProcess::start().context("cannot start the broker")?;
+    let (broker_ends, mut broker_has_ended) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || broker_ends.send(child.wait()))?;
+    let agent = Agent::new(
+        config,
+        accounting.totals(),
+        Box::new(Forwarded::default()),
+        broker,
+    );
     let places = listen(&agent, &mut tasks).await?;
     let mut periodic = JoinSet::new();
     periodic.spawn(agent.clone().refresh_periodically());
     periodic.spawn(agent.clone().read_energy_periodically(accounting));
+    periodic.spawn(report::keep_history(agent.clone()));
     let tracer = agent.clone();
     std::thread::Builder::new().spawn(move || tracer.trace())?;
     info!("listening on {}", places.join(", "));
@@ -106,6 +111,7 @@ async fn serve(settings: &Settings, config: Config) -> Result<()> {
             _ = hangup.recv() => reload(settings, &agent),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
+            status = &mut broker_has_ended => bail!("the broker has ended: {}", status??),
             Some(Err(error)) = tasks.join_next() => bail!("a task of the agent failed: {error}"),
             Some(ended) = periodic.join_next() => ended.and_then(|result| result).context("a task of the agent failed")?,
         }

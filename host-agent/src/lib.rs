@@ -12,12 +12,17 @@ pub mod energy;
 #[cfg(test)]
 mod fixture;
 mod heap;
+mod history;
 pub mod monitor;
 mod paths;
 pub mod pmu;
+mod privileges;
 mod readiness;
 pub mod report;
+pub mod resctrl_groups;
+mod runtime;
 pub mod selftest;
+pub mod separation;
 pub mod serve;
 mod state_file;
 mod tracefs;

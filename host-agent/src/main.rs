@@ -7,7 +7,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use vpapi_agent::{
     attach, check,
     daemon::{self, Settings},
+    resctrl_groups,
     selftest::{self, Verdict},
+    separation,
 };
 
 /// Serves KVM guests their counters, and reports steal, IO and energy for each VM.
@@ -31,9 +33,14 @@ enum Command {
     Check(check::Arguments),
     /// Hot-plug a vsock device and a shared page into running libvirt domains, such as OpenStack's instances
     AttachVsock(attach::Arguments),
+    /// As root: give each VM a monitoring group in resctrl, so that the agent sees its use of cache
+    /// and memory bandwidth. It runs until it is stopped
+    Resctrl(resctrl_groups::Arguments),
     /// Run a tiny guest under KVM to check modes, marks, the timeline and a full PMU. Exits with 0
     /// if all work, 3 if the host has no counters for guests, and 1 otherwise
     Selftest,
+    #[command(hide = true)]
+    Broker,
     #[command(hide = true)]
     Manuals(vpapi_manuals::Arguments),
 }
@@ -57,6 +64,8 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
             check::run(options, &arguments.settings.load()?, &mut io::stdout())?
         }
         Some(Command::AttachVsock(options)) => attach::run(options, &mut io::stdout())?,
+        Some(Command::Resctrl(options)) => resctrl_groups::run(options)?,
+        Some(Command::Broker) => separation::run_broker()?,
         Some(Command::Manuals(manuals)) => manuals.write(Arguments::command())?,
         Some(Command::Selftest) => match selftest::run(&mut io::stdout())? {
             Verdict::Pass => {}

@@ -1,7 +1,9 @@
-/* A KVM guest of five instructions, for the amd64 lab alone. A copy with QEMU's name passes for QEMU.
- * usage: tiny_vmm -name NAME -smp VCPUS [-work INSTRUCTIONS] [OPTION VALUE]...
+/* A KVM guest of a few instructions, for the amd64 lab alone. A copy with QEMU's name passes for QEMU.
+ * usage: tiny_vmm -name NAME -smp VCPUS [-work INSTRUCTIONS] [-loop load|stream|cpuid]
+ *                 [-memory MIB] [-disk DEVICE] [OPTION VALUE]...
  * Without -work, the vCPUs spin for ever. With it, they wait for SIGUSR1 and then retire that many
- * instructions each, and the program prints their CPU time in nanoseconds and exits. */
+ * instructions each, and the program prints their CPU time in nanoseconds and exits.
+ * A thread of its own fills so much -memory, or reads the -disk for ever. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/kvm.h>
@@ -20,14 +22,18 @@
 static const unsigned char CODE[] = {
     0x66, 0x49, 0x75, 0xfc, 0xf4, /* 0: dec ecx; jnz 0; hlt */
     0xf7, 0xf3, 0xeb, 0xfc,       /* 5: div bx; jmp 5 */
+    0x8b, 0x0c, 0xf7, 0xf3, 0xeb, 0xfa, /* 9: mov cx, [si]; div bx; jmp 9 */
+    0x8b, 0x0c, 0x8b, 0x0c, 0xeb, 0xfa, /* 15: mov cx, [si]; mov cx, [si]; jmp 15 */
+    0x31, 0xc0, 0x0f, 0xa2, 0xeb, 0xfa, /* 21: xor ax, ax; cpuid; jmp 21 */
 };
 
 static long long work;
+static int loop = 5;
 static pthread_barrier_t begin;
 
 static void *run(void *vcpu) {
     struct kvm_sregs segments;
-    struct kvm_regs registers = {.rip = work ? 0 : 5, .rflags = 2, .rbx = 1, .rcx = work / 2};
+    struct kvm_regs registers = {.rip = work ? 0 : loop, .rflags = 2, .rbx = 1, .rcx = work / 2};
     int fd = (long)vcpu;
     if (ioctl(fd, KVM_GET_SREGS, &segments)) exit(1);
     segments.cs.base = segments.cs.selector = 0;
@@ -37,12 +43,29 @@ static void *run(void *vcpu) {
     return (void *)now(CLOCK_THREAD_CPUTIME_ID);
 }
 
+static void *fill(void *mib) {
+    size_t bytes = atol(mib) << 20;
+    volatile char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t at = 0; at < bytes; at += 4096) memory[at] = 1;
+    return NULL;
+}
+
+static void *read_disk(void *device) {
+    static _Alignas(4096) char block[4096];
+    for (int disk = open(device, O_RDONLY | O_DIRECT); pread(disk, block, sizeof block, 0) > 0;) usleep(1000);
+    exit(1);
+}
+
 int main(int argc, char **argv) {
     if (access("/lab/runner", F_OK)) return fputs("tiny_vmm: runs only inside the lab\n", stderr), 2;
     int vcpus = 1, number;
     for (int i = 1; i + 1 < argc; i += 2) {
         if (!strcmp(argv[i], "-smp")) vcpus = atoi(argv[i + 1]);
         if (!strcmp(argv[i], "-work")) work = atoll(argv[i + 1]);
+        if (!strcmp(argv[i], "-loop")) loop = argv[i + 1][0] == 'l' ? 9 : argv[i + 1][0] == 's' ? 15 : 21;
+        pthread_t helper;
+        if (!strcmp(argv[i], "-memory")) pthread_create(&helper, NULL, fill, argv[i + 1]);
+        if (!strcmp(argv[i], "-disk")) pthread_create(&helper, NULL, read_disk, argv[i + 1]);
     }
     sigset_t go;
     sigemptyset(&go), sigaddset(&go, SIGUSR1), sigprocmask(SIG_BLOCK, &go, NULL);

@@ -165,6 +165,12 @@ impl LocalAgent {
         self.process.0.id()
     }
 
+    /// The id of its other process, which serves guests.
+    pub fn broker_pid(&self) -> Result<u32> {
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()))?;
+        Ok(children.trim().parse()?)
+    }
+
     /// Gives it another configuration, and returns what it logs about that.
     pub fn reload(&mut self, config: &str) -> Result<String> {
         fs::write(

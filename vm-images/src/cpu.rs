@@ -6,6 +6,10 @@ use crate::error::{Error, Result};
 use crate::recipe::{BUILD_EMULATOR, key};
 use crate::{Arch, cache, tools};
 
+/// Model 49 is Zen 2, the oldest for which we have presets.
+const ZEN_2: &str =
+    "EPYC,model=49,model-id=Emulated-Zen-2,svm=on,npt=on,perfctr-core=on,hypervisor=off";
+
 /// A kind of real host that differs from the lab's usual one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Like {
@@ -15,6 +19,8 @@ pub enum Like {
     Apicv,
     /// amd64 with no PMU. It runs in real time, and its CPUs run at once
     NoPmu,
+    /// amd64 with 2 sockets of 2 cores of 2 threads, NUMA, and monitoring of cache and bandwidth
+    TwoSockets,
 }
 
 /// An architecture, and how the host differs from its usual one.
@@ -30,6 +36,7 @@ impl Cpu {
             None => return Ok(()),
             Some(Like::Graviton) => ("Graviton", Arch::Arm64),
             Some(Like::Apicv) => ("one with APICv", Arch::Amd64),
+            Some(Like::TwoSockets) => ("one with two sockets", Arch::Amd64),
             Some(Like::NoPmu) => ("one with no PMU", Arch::Amd64),
         };
         if self.arch == needs {
@@ -65,7 +72,7 @@ impl Cpu {
     }
 
     /// QEMU's options for a board and a CPU that can run KVM.
-    pub fn options(self) -> String {
+    pub fn options(self, memory_mib: u32) -> String {
         // One instruction lasts a nanosecond, and idle time is skipped. Both PMUs need that.
         let clock = "-icount shift=0,sleep=off";
         match self.arch {
@@ -73,11 +80,18 @@ impl Cpu {
                 "-machine virt,virtualization=on,gic-version=3 -cpu neoverse-n1,evt={} {clock}",
                 self.like == Some(Like::Graviton)
             ),
-            Arch::Amd64 if !self.has_pmu() => "-machine q35 -cpu EPYC,svm=on,npt=on".into(),
-            // Model 49 is Zen 2, the oldest for which we have presets.
+            Arch::Amd64 if !self.has_pmu() => {
+                "-machine q35 -cpu EPYC,svm=on,npt=on,topoext=off".into()
+            }
+            // Only this older board divides one file of memory between nodes.
+            Arch::Amd64 if self.like == Some(Like::TwoSockets) => format!(
+                "-machine pc-q35-5.0 -cpu {ZEN_2},topoext=on,level=15,sharing=on {clock} \
+                 -smp sockets=2,cores=2,threads=2 \
+                 -numa node,cpus=0-3,mem={0}M -numa node,cpus=4-7,mem={0}M",
+                memory_mib / 2
+            ),
             Arch::Amd64 => format!(
-                "-machine q35 -cpu EPYC,model=49,model-id=Emulated-Zen-2,svm=on,npt=on,perfctr-core=on,hypervisor=off,\
-                 apicv={} {clock}",
+                "-machine q35 -cpu {ZEN_2},topoext=off,apicv={} {clock}",
                 self.like == Some(Like::Apicv)
             ),
         }

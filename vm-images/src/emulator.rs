@@ -52,7 +52,7 @@ impl Hardware {
         let Self {
             cpus, memory_mib, ..
         } = self;
-        let board = self.cpu.options();
+        let board = self.cpu.options(*memory_mib);
         // Random numbers and the date are fixed, so that a boot repeats too.
         let words = format!(
             "-accel tcg {board} -smp {cpus} -m {memory_mib} -machine memory-backend=ram -S \

@@ -38,7 +38,8 @@ pub(crate) const BUILD_EMULATOR: Step = step![
     "emulator/lab.h",
     "emulator/link.c",
     "emulator/link.h",
-    "emulator/pmu.c"
+    "emulator/pmu.c",
+    "emulator/sharing.c"
 ];
 
 /// Changes whenever a file of these steps does.

@@ -83,6 +83,9 @@ impl HostSpec {
             let problem = "only an amd64 host with a PMU has an NMI watchdog";
             return Err(Error::Invalid(problem.into()));
         }
+        if self.like == Some(Like::TwoSockets) && self.cpus != 8 {
+            return Err(Error::Invalid("a host with two sockets has 8 CPUs".into()));
+        }
         check_cpus(self.cpus)?;
         check_memory("the host", self.memory_mib, 1024)
     }

@@ -1,5 +1,6 @@
 //! `vpapi top`.
 
+mod batch;
 mod column;
 mod details;
 mod keys;
@@ -8,7 +9,7 @@ mod state;
 mod table;
 
 use std::{
-    io::{IsTerminal, stdout},
+    io::{IsTerminal, Write, stdout},
     process::ExitCode,
     sync::mpsc::{self, Receiver},
     thread,
@@ -21,9 +22,9 @@ use ratatui::{
     crossterm::event::{self, Event},
 };
 use state::State;
-use vpapi_snapshot::Snapshot;
+use vpapi_snapshot::Answer;
 
-use crate::agent::Agent;
+use crate::agent::{self, Agent};
 
 /// The options.
 #[derive(clap::Args)]
@@ -33,6 +34,15 @@ pub struct Arguments {
     /// Time between updates
     #[arg(short = 'd', long, default_value = "2", value_name = "SECONDS", value_parser = seconds)]
     interval: Duration,
+    /// Show rates over the last TIME, such as 10m [default: since the previous update]
+    #[arg(long, value_name = "TIME", value_parser = agent::window)]
+    since: Option<Duration>,
+    /// Print each update as plain text, for a log or a pipe
+    #[arg(short, long)]
+    batch: bool,
+    /// In batch mode, stop after so many updates
+    #[arg(short = 'n', long, value_name = "COUNT", requires = "batch")]
+    iterations: Option<usize>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -48,16 +58,27 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 enum Input {
     Terminal(std::io::Result<Event>),
-    Agent(Result<Box<Snapshot>>),
+    Agent(Result<Box<Answer>>),
 }
 
 /// Shows the VMs until the user quits.
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(
-        stdout().is_terminal(),
-        "top needs a terminal; for scripts there is `vpapi vms --json`"
+        arguments.batch || stdout().is_terminal(),
+        "top needs a terminal, or --batch"
     );
-    let state = State::new(arguments.agent.snapshot()?);
+    let since = arguments.since;
+    let mut state = State::new(arguments.agent.ask(None, false)?.now);
+    if arguments.batch {
+        for update in 0..arguments.iterations.unwrap_or(usize::MAX) {
+            if update > 0 || since.is_none() {
+                thread::sleep(arguments.interval);
+            }
+            state.update(arguments.agent.ask(since, false)?);
+            writeln!(stdout(), "{}", batch::text(&state))?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut terminal = ratatui::try_init()?;
 
     // Keys and snapshots are read in separate threads, so that a hung agent does not block keys.
@@ -70,7 +91,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         // Rates need a second snapshot, so that one comes soon.
         thread::sleep(interval.min(Duration::from_millis(500)));
         while snapshots
-            .send(Input::Agent(agent.snapshot().map(Box::new)))
+            .send(Input::Agent(agent.ask(since, false).map(Box::new)))
             .is_ok()
         {
             thread::sleep(interval);
@@ -85,7 +106,7 @@ fn show(terminal: &mut DefaultTerminal, mut state: State, inputs: &Receiver<Inpu
     while !state.quit {
         terminal.draw(|frame| screen::draw(frame, &mut state))?;
         match inputs.recv()? {
-            Input::Agent(Ok(snapshot)) => state.update(*snapshot),
+            Input::Agent(Ok(answer)) => state.update(*answer),
             Input::Agent(Err(error)) => state.error = Some(format!("{error:#}")),
             Input::Terminal(event) => {
                 if let Event::Key(key) = event? {

@@ -156,7 +156,10 @@ mod tests {
 
     fn screen(keys: &[KeyCode], width: u16, height: u16) -> Vec<String> {
         let mut state = State::new(snapshot(10));
-        state.update(snapshot(12));
+        state.update(vpapi_snapshot::Answer {
+            earlier: Vec::new(),
+            now: snapshot(12),
+        });
         for &key in keys {
             state.press(key.into());
         }

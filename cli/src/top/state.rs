@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ratatui::widgets::TableState;
-use vpapi_snapshot::{Snapshot, Vm};
+use vpapi_snapshot::{Answer, Snapshot, Vm};
 
 use super::column::Column;
 
@@ -108,11 +108,23 @@ impl State {
         }
     }
 
-    pub fn update(&mut self, next: Snapshot) {
+    pub fn update(
+        &mut self,
+        Answer {
+            mut earlier,
+            now: next,
+        }: Answer,
+    ) {
         if measured_ns(&next) != measured_ns(&self.energy.now) {
             self.energy.advance(next.clone());
         }
         self.latest.advance(next);
+        if let Some(start) = earlier.pop() {
+            self.latest.before = start;
+            if measured_ns(&self.latest.before) != measured_ns(&self.latest.now) {
+                self.energy = self.latest.clone();
+            }
+        }
         self.error = None;
     }
 }

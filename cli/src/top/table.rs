@@ -1,6 +1,6 @@
 //! The rows of `top`, as numbers.
 
-use vpapi_snapshot::{EventCount, Mode, Vcpu, Vm, printable};
+use vpapi_snapshot::{Vcpu, Vm, in_guest, printable};
 
 use super::column::{Column, IPC_EVENTS, columns};
 use super::state::State;
@@ -102,16 +102,6 @@ fn percent(ns_per_second: Option<f64>) -> Option<f64> {
 fn ipc(rate: impl Fn(&str) -> Option<f64>) -> Option<f64> {
     let [instructions, cycles] = IPC_EVENTS.map(rate);
     Some(instructions? / cycles.filter(|&cycles| cycles > 0.0)?)
-}
-
-fn in_guest(events: &[EventCount], name: &str) -> Option<u64> {
-    let parts = events
-        .iter()
-        .filter(|event| event.event == name && event.mode != Mode::Host);
-    let parts: Option<Vec<_>> = parts
-        .map(|event| Some(event.count.value()?.value))
-        .collect();
-    parts?.into_iter().reduce(u64::saturating_add)
 }
 
 fn of_vm(state: &State, vm: &Vm, column: &Column) -> Option<f64> {

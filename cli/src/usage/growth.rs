@@ -9,13 +9,11 @@ use anyhow::Result;
 
 use super::prometheus::{Labels, Prometheus, Series};
 
-/// How far before the period a sample is looked for.
-const HOUR: u64 = 3600;
+/// A sample stands for a time up to so many seconds later. Prometheus scrapes at least twice as often.
+pub const FRESH: u64 = 600;
 /// These tell our counters apart. Series that differ in others are copies of one counter, from
 /// replicas, from several jobs, or from before and after a change of the target's labels.
 const OWN_LABELS: [&str; 6] = ["vm_id", "device", "direction", "source", "event", "mode"];
-/// The coverage is checked in up to so many steps, each at least so many seconds long.
-const STEPS: (u64, u64) = (10_000, 300);
 
 pub struct Period<'a> {
     pub prometheus: Prometheus<'a>,
@@ -56,17 +54,6 @@ impl Period<'_> {
             .at(&format!("last_over_time({selector}[{seconds}s])"), self.to)
     }
 
-    /// The share of the period in which Prometheus has scraped some agent.
-    pub fn coverage(&self) -> Result<f64> {
-        let seconds = self.to - self.from;
-        let step = STEPS.1.max(seconds.div_ceil(STEPS.0));
-        let count = seconds.div_ceil(step);
-        let scraped = |metric| format!("count(last_over_time(vpapi_{metric}_info[{step}s]))");
-        let query = format!("{} or {}", scraped("agent"), scraped("vm"));
-        let series = self.prometheus.range(&query, self.to, step, count)?;
-        Ok(series.first().map_or(0, |series| series.samples.len()) as f64 / count as f64)
-    }
-
     /// Each counter's highest or lowest value, as `how` is `max` or `min`.
     fn extreme(
         &self,
@@ -90,7 +77,7 @@ impl Period<'_> {
         is_new: impl Fn(&Labels) -> bool,
     ) -> Result<Vec<(Labels, Growth)>> {
         let selector = format!("{metric}{{{matchers}}}");
-        let mut before = self.extreme("max", &selector, HOUR, self.from)?;
+        let mut before = self.extreme("max", &selector, FRESH, self.from)?;
         let mut first = self.extreme("min", &selector, self.to - self.from, self.to)?;
         let mut last = self.extreme("max", &selector, self.to - self.from, self.to)?;
         for (labels, samples) in self.fallen(metric, matchers)? {
@@ -115,7 +102,7 @@ impl Period<'_> {
 
     /// All samples of the VMs that have a counter which fell, as when an agent has lost its state file.
     fn fallen(&self, metric: &str, matchers: &str) -> Result<BTreeMap<Labels, Vec<(f64, f64)>>> {
-        let seconds = self.to - self.from + HOUR;
+        let seconds = self.to - self.from + FRESH;
         let query = format!("resets({metric}{{{matchers}}}[{seconds}s]) > 0");
         let fallen = self.prometheus.at(&query, self.to)?;
         let ids: BTreeSet<_> = fallen

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{growth::Period, prometheus::Labels};
+use super::{growth::Period, missing::Stretch, prometheus::Labels};
 
 const INSTRUCTIONS: &str = r#"event=~"(?i)PAPI_TOT_INS|(perf::)?instructions",mode!="host""#;
 /// A count of instructions that covers less than this share of the CPU time is an estimate.
@@ -36,6 +36,8 @@ pub struct Usage {
     pub start_time: Option<f64>,
     /// One for each of [`FIGURES`].
     pub amounts: Vec<Option<Amount>>,
+    /// The parts of the period in which it may have used more.
+    pub missing: Vec<Stretch>,
 }
 
 /// A `vm_id`.
@@ -70,7 +72,18 @@ pub fn read(period: &Period) -> Result<Vec<Usage>> {
             .or_default()
             .extend(series.labels);
     }
+    let seen_at_start = period.seen_at_start()?;
+    let seen_to_end = period.seen_to_end()?;
     let usage = |(key, names): (Key, Labels)| {
+        let id = key.clone().unwrap_or_default();
+        let has_start = is_new(&names) || seen_at_start.contains(&id);
+        let has_end = seen_to_end.contains(&id);
+        let mut missing = Vec::new();
+        if !(has_start && has_end) {
+            let (first, last) = period.scraped(&id)?;
+            missing.extend((!has_start).then_some((period.from, first)));
+            missing.extend((!has_end).then_some((last, period.to)));
+        }
         let mut amounts: Vec<_> = figures
             .iter()
             .map(|by_vm| by_vm.get(&key).copied())
@@ -84,13 +97,17 @@ pub fn read(period: &Period) -> Result<Vec<Usage>> {
             instructions.is_estimate |= share(&running).is_none_or(|share| share < COVERED);
         }
         let start_time = starts.get(&key).copied();
-        Usage {
+        for amount in amounts.iter_mut().flatten() {
+            amount.is_estimate |= !missing.is_empty();
+        }
+        Ok(Usage {
             names,
             start_time,
             amounts,
-        }
+            missing,
+        })
     };
-    Ok(vms.into_iter().map(usage).collect())
+    vms.into_iter().map(usage).collect()
 }
 
 /// Sums a VM's devices and modes. Two sources, and two names of an event, count the

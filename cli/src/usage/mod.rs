@@ -2,6 +2,7 @@
 
 mod growth;
 mod ledger;
+mod missing;
 mod prometheus;
 
 use std::{
@@ -12,10 +13,12 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use vpapi_snapshot::printable;
 
 use self::{
     growth::Period,
     ledger::{Amount, FIGURES, Usage},
+    missing::Stretch,
     prometheus::Prometheus,
 };
 use crate::{
@@ -72,6 +75,7 @@ fn date(seconds: u64) -> String {
 struct Row {
     names: Vec<String>,
     amounts: Vec<Option<Amount>>,
+    missing: Vec<Stretch>,
 }
 
 /// Prints what was used in the period.
@@ -99,18 +103,40 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "Prometheus has scrapes for {:.1}% of the period",
         (1000.0 * coverage).floor() / 10.0
     );
+    let mut notes = Vec::new();
+    for (host, (from, to)) in period.outages()? {
+        notes.push(format!(
+            "{host} was not scraped from {} to {}: a VM that ran only then is missing",
+            date(from),
+            date(to)
+        ));
+    }
     if arguments.csv {
-        if coverage < 1.0 {
-            writeln!(io::stderr(), "vpapi: {covered}")?;
+        notes.extend((coverage < 1.0).then_some(covered));
+        for note in notes {
+            writeln!(io::stderr(), "vpapi: {}", printable(&note))?;
         }
         write_csv(heads, &rows)?;
     } else {
+        for row in &rows {
+            for &(from, to) in &row.missing {
+                notes.push(format!(
+                    "What {} used from {} to {} is missing",
+                    row.names[0],
+                    date(from),
+                    date(to)
+                ));
+            }
+        }
         let legend = "- not visible   ~ estimate, or only part of the period";
         writeln!(
             io::stdout(),
             "From {from} to {to}:\n{}\n{legend}\n{covered}.",
             table(heads, &rows)
         )?;
+        for note in notes {
+            writeln!(io::stdout(), "{}.", printable(&note))?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -148,9 +174,17 @@ fn group(mut vms: Vec<Usage>, by: Grouping) -> (&'static [&'static str], Vec<Row
         };
         let amounts = vm.amounts;
         let Some(row) = rows.get_mut(&id) else {
-            rows.insert(id, Row { names, amounts });
+            rows.insert(
+                id,
+                Row {
+                    names,
+                    amounts,
+                    missing: vm.missing,
+                },
+            );
             continue;
         };
+        row.missing.extend(vm.missing);
         for (sum, more) in row.amounts.iter_mut().zip(amounts) {
             let is_partial = sum.is_some() != more.is_some();
             *sum = sum.iter().chain(&more).copied().reduce(|a, b| Amount {
@@ -199,7 +233,7 @@ fn write_csv(heads: &[&str], rows: &[Row]) -> io::Result<()> {
         heads
             .iter()
             .chain(&columns)
-            .chain(&["estimates", "version"]),
+            .chain(&["estimates", "version", "missing"]),
     )?;
     for row in rows {
         let names = row.names.iter().map(|name| escape_formula(name));
@@ -211,7 +245,16 @@ fn write_csv(heads: &[&str], rows: &[Row]) -> io::Result<()> {
         let estimates =
             figures().filter(|(_, amount)| amount.is_some_and(|amount| amount.is_estimate));
         let estimates = Vec::from_iter(estimates.map(|(column, _)| column)).join(" ");
-        csv.write_record(names.chain(amounts).chain([estimates, CSV_VERSION.into()]))?;
+        let missing = row
+            .missing
+            .iter()
+            .map(|&(from, to)| format!("{}/{}", date(from), date(to)));
+        let missing = Vec::from_iter(missing).join(" ");
+        csv.write_record(
+            names
+                .chain(amounts)
+                .chain([estimates, CSV_VERSION.into(), missing]),
+        )?;
     }
     io::stdout().write_all(&csv.into_inner().map_err(io::Error::other)?)
 }

@@ -21,6 +21,9 @@ enum Answer {
         data: Data,
         #[serde(default)]
         warnings: Vec<String>,
+        /// VictoriaMetrics says it so.
+        #[serde(default, rename = "isPartial")]
+        is_partial: bool,
     },
     Error {
         error: String,
@@ -75,7 +78,10 @@ impl Prometheus<'_> {
             complaint.trim()
         );
         let found = match serde_json::from_slice(&output.stdout) {
-            Ok(Answer::Success { data, warnings }) if warnings.is_empty() => data.result,
+            Ok(Answer::Success {
+                is_partial: true, ..
+            }) => bail!("Prometheus's answer is partial"),
+            Ok(Answer::Success { data, warnings, .. }) if warnings.is_empty() => data.result,
             // As when Thanos, or a remote read, could not reach a store.
             Ok(Answer::Success { warnings, .. }) => bail!(
                 "Prometheus's answer may be partial: {}",

@@ -1,9 +1,10 @@
 //! What a name resolves to.
 
 use perf_event_open_sys::bindings as sys;
+use serde::{Deserialize, Serialize};
 
 /// The processor modes in which a counter counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Domain {
     /// Count in user mode.
     pub user: bool,
@@ -36,7 +37,7 @@ impl Default for Domain {
 }
 
 /// The fields of `perf_event_attr` that choose an event on one PMU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Encoding {
     /// `type`.
     pub kind: u32,

@@ -1,6 +1,7 @@
 //! Control groups of version 2: CPU throttling, huge pages and pressure stalls.
 
 use std::{
+    collections::BTreeMap,
     fmt, io,
     path::{Path, PathBuf},
 };
@@ -93,19 +94,55 @@ impl Cgroup {
 
     /// The time in which some of its tasks waited for `resource`: `cpu`, `memory` or `io`.
     pub fn stalled_ns(&self, resource: &str) -> io::Result<u64> {
-        text::parsed(&self.file(&format!("{resource}.pressure")), |text| {
-            let some = text.lines().find(|line| line.starts_with("some "))?;
-            some.split_once("total=")?
-                .1
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(1000)
+        stalled_ns(&self.file(&format!("{resource}.pressure")))
+    }
+
+    /// Its private and shared memory on each NUMA node, without reserved huge pages.
+    pub fn bytes_by_node(&self) -> io::Result<Vec<(u32, u64)>> {
+        let stat = text::read(&self.file("memory.numa_stat"))?;
+        let mut nodes = BTreeMap::new();
+        for (kind, parts) in stat.lines().filter_map(|line| line.split_once(' ')) {
+            for (node, bytes) in parts
+                .split(' ')
+                .filter_map(|part| part.strip_prefix('N')?.split_once('='))
+            {
+                if let ("anon" | "shmem", Ok(node), Ok(bytes)) =
+                    (kind, node.parse(), bytes.parse::<u64>())
+                {
+                    *nodes.entry(node).or_default() += bytes;
+                }
+            }
+        }
+        Ok(nodes.into_iter().collect())
+    }
+
+    /// The nearest of these files, in it or above it, that sets a limit, and the file's first line.
+    pub fn limit(&self, files: &[&str]) -> Option<(PathBuf, String)> {
+        let groups = self.path.ancestors().map(|path| self.mount.join(path));
+        let mut paths = groups.flat_map(|group| files.iter().map(move |file| group.join(file)));
+        paths.find_map(|path| {
+            let line = text::read(&path).ok()?.lines().next()?.to_owned();
+            (!line.starts_with("max")).then_some((path, line))
         })
     }
 
-    fn file(&self, name: &str) -> PathBuf {
-        self.mount.join(&self.path).join(name)
+    /// Its folder.
+    pub fn folder(&self) -> PathBuf {
+        self.mount.join(&self.path)
     }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+}
+
+/// The time in which some task was stalled, from a file of pressure stall information.
+pub fn stalled_ns(file: &Path) -> io::Result<u64> {
+    text::parsed(file, |text| {
+        let some = text.lines().find(|line| line.starts_with("some "))?;
+        let microseconds: u64 = some.split_once("total=")?.1.parse().ok()?;
+        microseconds.checked_mul(1000)
+    })
 }
 
 impl fmt::Display for Cgroup {

@@ -12,15 +12,17 @@ mod cgroup;
 mod kvm_stats;
 mod limits;
 mod net;
+mod resctrl;
 mod task;
 pub(crate) mod text;
 mod topology;
 
 pub use block::BlockStat;
-pub use cgroup::Cgroup;
+pub use cgroup::{Cgroup, stalled_ns};
 pub use kvm_stats::{ExitCounts, KvmDebugStats, KvmStatsFile};
 pub use limits::{Limits, Mount};
 pub use net::{Interface, interface_by_index, interfaces};
+pub use resctrl::{CacheUsage, Resctrl};
 pub use task::{
     SchedFile, SchedStat, StatLine, TaskIo, TaskMemory, TaskStat, busy_ticks, live_threads,
     task_ids,

@@ -50,6 +50,12 @@ impl SchedFile {
         Ok(Self { file, path })
     }
 
+    /// For a file that another process has opened.
+    pub fn from_file(file: File) -> Self {
+        let path = "schedstat".into();
+        Self { file, path }
+    }
+
     /// The totals as of now. An error once the thread has ended.
     pub fn read(&self) -> io::Result<SchedStat> {
         let mut buffer = [0; 64];

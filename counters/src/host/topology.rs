@@ -1,4 +1,4 @@
-//! Which core and NUMA node each CPU belongs to.
+//! Which core, L3 cache and NUMA node each CPU belongs to.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -11,6 +11,8 @@ pub struct Cpu {
     pub core: u32,
     /// Its NUMA node, on a kernel that knows of them.
     pub node: Option<u32>,
+    /// The id of its L3 cache, if it has one.
+    pub cache: Option<u32>,
 }
 
 /// The CPUs that are online.
@@ -26,7 +28,8 @@ impl Topology {
             let siblings = text::read(&folder.join("topology/thread_siblings_list")).ok()?;
             let core = siblings.trim().split([',', '-']).next()?.parse().ok()?;
             let node = numbered(&folder, "node").next();
-            Some((number, Cpu { core, node }))
+            let cache = text::value(&folder.join("cache/index3/id")).ok();
+            Some((number, Cpu { core, node, cache }))
         };
         Self(numbered(&cpus, "cpu").filter_map(place).collect())
     }

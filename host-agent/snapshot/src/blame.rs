@@ -66,21 +66,30 @@ impl StealByCause {
     }
 }
 
-/// Who hurt a VM, and how much it hurt others, since the agent found it.
+/// Who hurt a VM, and how much it hurt others, while agents have traced it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blame {
     /// The causes add up to its steal in that time.
     pub steal_ns: StealByCause,
     /// The running VMs among [`StealCause::OtherVms`]. The worst of late comes first.
     pub culprits: Vec<Culprit>,
-    /// The largest parts of [`StealCause::Host`], by the name of the process. Any text at all.
+    /// The worst parts of [`StealCause::Host`] of late, by the name of the process. Any text at all.
     #[serde(default)]
-    pub host_processes: BTreeMap<String, u64>,
+    pub host_processes: BTreeMap<String, HostProcess>,
     /// The steal that it has caused other VMs, each divided by its number of vCPUs. Undivided, a
     /// small VM would seem to hurt a large one as much as it is hurt.
     pub caused_ns: u64,
     /// The waits that the agent saw from start to end. Unless it samples, they add up to the steal.
     pub waits: Waits,
+}
+
+/// The host's processes of one name that have kept a VM waiting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostProcess {
+    /// One that has done so lately.
+    pub pid: i32,
+    /// The steal that they have caused.
+    pub steal_ns: u64,
 }
 
 /// A VM that has kept another waiting.
@@ -131,7 +140,7 @@ impl Waits {
 pub struct Tracing {
     /// The context switches that it saw.
     pub switches: u64,
-    /// The time in which it traced.
+    /// The time in which it traced, as a mean over the CPUs.
     pub traced_ns: u64,
     /// The time in which it did not, since switches came too fast.
     pub skipped_ns: u64,

@@ -3,6 +3,33 @@
 use serde::{Deserialize, Serialize};
 
 use crate::blame::Tracing;
+use crate::vm::{CacheUse, Pressure};
+
+/// What the VMs share.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    /// Those that are online.
+    pub cpus: Vec<HostCpu>,
+    /// The use of each L3 cache by all tasks, if resctrl is mounted.
+    pub caches: Vec<CacheUse>,
+    /// The time in which any of the host's tasks was stalled.
+    pub pressure: Option<Pressure>,
+}
+
+/// One logical CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostCpu {
+    /// Its number.
+    pub number: u32,
+    /// The lowest number on its core.
+    pub core: u32,
+    /// The id of its L3 cache.
+    pub cache: Option<u32>,
+    /// Its NUMA node.
+    pub node: Option<u32>,
+    /// The time for which it has run anything, by clock ticks.
+    pub busy_ns: u64,
+}
 
 /// The agent's own cost and losses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

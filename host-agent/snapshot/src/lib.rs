@@ -9,7 +9,9 @@
 //! ```
 
 mod blame;
+mod growth;
 mod host;
+mod query;
 mod seen;
 mod summary;
 mod text;
@@ -17,8 +19,10 @@ mod vm;
 
 pub use blame::*;
 pub use host::*;
+pub use query::{Answer, Query};
 pub use seen::Seen;
 use serde::{Deserialize, Serialize};
+pub use summary::in_guest;
 pub use text::{printable, printable_json};
 pub use vm::*;
 
@@ -37,6 +41,9 @@ pub struct Snapshot {
     pub monotonic_ns: u64,
     /// The host's name.
     pub host: String,
+    /// Its CPUs and caches.
+    #[serde(default)]
+    pub hardware: Hardware,
     /// The agent's own cost and losses.
     pub agent: Agent,
     /// What the host's meters have measured.

@@ -1,6 +1,17 @@
 //! A VM's totals over its devices, so that all views of a snapshot agree on them.
 
-use crate::{Device, Vm};
+use crate::{Device, EventCount, Mode, Vm};
+
+/// The count of the event `name` over the guest's modes, if all are visible.
+pub fn in_guest(events: &[EventCount], name: &str) -> Option<u64> {
+    let parts = events
+        .iter()
+        .filter(|event| event.event == name && event.mode != Mode::Host);
+    let parts: Option<Vec<_>> = parts
+        .map(|event| Some(event.count.value()?.value))
+        .collect();
+    parts?.into_iter().reduce(u64::saturating_add)
+}
 
 impl Vm {
     /// Bytes read and written, if it has disks and all are visible.
@@ -11,6 +22,15 @@ impl Vm {
     /// Bytes received and sent, if it has network interfaces and all are visible.
     pub fn net_bytes(&self) -> Option<(u64, u64)> {
         sum(&self.nics, |io| (io.rx_bytes, io.tx_bytes))
+    }
+
+    /// Its traffic to memory through the caches that are `wanted`, if resctrl counts that.
+    pub fn traffic_bytes(&self, wanted: impl Fn(u32) -> bool) -> Option<u64> {
+        let caches = self.caches.as_ref()?.value()?.iter();
+        let parts = caches
+            .filter(|used| wanted(used.cache))
+            .filter_map(|used| used.traffic_bytes);
+        parts.reduce(u64::saturating_add)
     }
 
     /// Each figure that the host cannot see, and why.
@@ -24,6 +44,10 @@ impl Vm {
             (
                 "blame",
                 self.blame.as_ref().and_then(|blame| blame.get().err()),
+            ),
+            (
+                "cache",
+                self.caches.as_ref().and_then(|caches| caches.get().err()),
             ),
             ("memory", self.memory.get().err()),
             ("pressure", self.pressure.get().err()),

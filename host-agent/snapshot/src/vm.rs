@@ -108,6 +108,62 @@ pub struct Vm {
     /// The time for which it was stalled.
     #[serde(default)]
     pub pressure: Seen<Pressure>,
+    /// For about how long the agent has worked for its guest.
+    #[serde(default)]
+    pub agent_ns: u64,
+    /// Its use of each L3 cache, if resctrl is mounted.
+    pub caches: Option<Seen<Vec<CacheUse>>>,
+    /// By reason, the exits that the agent has timed. It does that briefly, while they are frequent.
+    #[serde(default)]
+    pub timed_exits: BTreeMap<String, TimedExits>,
+    /// Read only for a [`Query`](crate::Query) that is to explain.
+    pub settings: Option<Settings>,
+}
+
+/// The use of one L3 cache, by resctrl.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheUse {
+    /// The cache's id.
+    pub cache: u32,
+    /// What is in it now.
+    pub occupancy_bytes: Option<u64>,
+    /// The traffic between it and memory.
+    pub traffic_bytes: Option<u64>,
+}
+
+/// Some exits of one reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimedExits {
+    /// How many.
+    pub count: u64,
+    /// The time until the vCPU was back in its guest. A vCPU that lost its CPU meanwhile adds none.
+    pub host_ns: u64,
+}
+
+/// Where a VM may run, where its memory is, and what limits it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The CPUs that any of its vCPUs may use.
+    pub cpus: Vec<u32>,
+    /// The folder of its own control group.
+    pub cgroup: Option<String>,
+    /// Each NUMA node, with the bytes that it has there.
+    pub memory_by_node: Vec<(u32, u64)>,
+    /// Its quota of CPU time.
+    pub cpu_limit: Option<Limit>,
+    /// Its limit on memory.
+    pub memory_limit: Option<Limit>,
+    /// Its limit on IO.
+    pub io_limit: Option<Limit>,
+}
+
+/// A limit of a control group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    /// The file that sets it.
+    pub file: String,
+    /// That file's first line.
+    pub value: String,
 }
 
 /// The host's memory that a VM has.
@@ -290,6 +346,18 @@ impl<T> Device<T> {
             estimate: false,
             stale: false,
             io,
+        }
+    }
+}
+
+impl std::ops::Add for Count {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            value: self.value.saturating_add(other.value),
+            enabled_ns: self.enabled_ns.saturating_add(other.enabled_ns),
+            running_ns: self.running_ns.saturating_add(other.running_ns),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use vpapi_snapshot::{Blame, Culprit, StealByCause, StealCause, Waits};
+use vpapi_snapshot::{Blame, Culprit, HostProcess, StealByCause, StealCause, Waits};
 
 use super::waits::{Observed, Owner};
 use crate::units::scale;
@@ -10,7 +10,7 @@ use crate::units::scale;
 /// The time over which a culprit's recent rate is averaged, in seconds.
 const RECENT: f64 = 60.0;
 /// So many names of the host's processes are kept, and a name is looked up from this much steal.
-const NAMES: (usize, u64) = (8, 1_000_000);
+const NAMES: (usize, u64) = (16, 1_000_000);
 
 /// A VM's totals at one moment, and what was seen of it since the previous reading.
 pub struct Reading {
@@ -32,8 +32,8 @@ pub struct Account {
     pub steal_ns: StealByCause,
     /// By VM: the steal that it has caused, and the recent rate of that.
     pub culprits: HashMap<u64, (u64, f64)>,
-    /// By name: the steal that processes of the host's have caused.
-    processes: BTreeMap<String, u64>,
+    /// By name: the steal that processes of the host's have caused, and the part of it that is recent.
+    processes: BTreeMap<String, (HostProcess, f64)>,
     pub caused_ns: u64,
     waits: Waits,
 }
@@ -114,10 +114,14 @@ impl Account {
                     Owner::Agent => StealCause::Agent,
                     Owner::Host(process) => {
                         let caused_ns = part_ns - quota_ns;
-                        if let Some(name) =
-                            process.filter(|_| caused_ns >= NAMES.1).and_then(&name_of)
+                        if let Some(pid) = process
+                            && caused_ns >= NAMES.1
+                            && let Some(name) = name_of(pid)
                         {
-                            *self.processes.entry(name).or_default() += caused_ns;
+                            let (process, recent_ns) = self.processes.entry(name).or_default();
+                            process.pid = pid;
+                            process.steal_ns += caused_ns;
+                            *recent_ns += caused_ns as f64;
                         }
                         StealCause::Host
                     }
@@ -129,9 +133,9 @@ impl Account {
             add(StealCause::Unknown, left_ns);
         }
         if self.processes.len() > NAMES.0 {
-            let mut sizes: Vec<_> = self.processes.values().copied().collect();
-            sizes.sort_unstable_by(|a, b| b.cmp(a));
-            self.processes.retain(|_, ns| *ns > sizes[NAMES.0]);
+            let mut recent: Vec<_> = self.processes.values().map(|(_, ns)| *ns).collect();
+            recent.sort_unstable_by(|a, b| b.total_cmp(a));
+            self.processes.retain(|_, (_, ns)| *ns > recent[NAMES.0]);
         }
         self.add_culprits(&culprits, reading.time.saturating_sub(self.time));
         self.time = reading.time;
@@ -142,6 +146,9 @@ impl Account {
     fn add_culprits(&mut self, parts: &HashMap<u64, u64>, elapsed_ns: u64) {
         let seconds = elapsed_ns.max(1) as f64 / 1e9;
         let kept = (-seconds / RECENT).exp();
+        for (_, recent_ns) in self.processes.values_mut() {
+            *recent_ns *= kept;
+        }
         for (_, rate) in self.culprits.values_mut() {
             *rate *= kept;
         }
@@ -182,7 +189,11 @@ impl Account {
         Blame {
             steal_ns: self.steal_ns.clone(),
             culprits,
-            host_processes: self.processes.clone(),
+            host_processes: self
+                .processes
+                .iter()
+                .map(|(name, (process, _))| (name.clone(), *process))
+                .collect(),
             caused_ns: self.caused_ns,
             waits: self.waits,
         }

@@ -3,6 +3,7 @@
 //! The kernel counts the steal. A trace of the scheduler shows who had the CPU meanwhile.
 
 mod account;
+mod names;
 mod rings;
 mod trace;
 mod waits;
@@ -15,11 +16,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use vpapi_counters::{clock, host::TaskStat};
+use vpapi_counters::clock;
 use vpapi_snapshot::{self as shown, Seen, StealCause, Tracing};
 
 use self::{
     account::{Account, Reading},
+    names::Names,
     trace::Trace,
     waits::Tracked,
 };
@@ -33,15 +35,20 @@ pub struct Blame(Mutex<State>);
 
 struct State {
     trace: Trace,
+    names: Names,
+    /// The agent's two processes.
+    agent: [i32; 2],
     tracked: Vec<Tracked>,
     accounts: HashMap<u64, Account>,
 }
 
 impl Blame {
-    /// Starts to trace.
-    pub fn open(config: BlameConfig) -> io::Result<Self> {
+    /// Starts to trace. `broker` is the agent's other process.
+    pub fn open(config: BlameConfig, broker: i32) -> io::Result<Self> {
         Ok(Self(Mutex::new(State {
             trace: Trace::open(config)?,
+            names: Names::default(),
+            agent: [std::process::id().cast_signed(), broker],
             tracked: Vec::new(),
             accounts: HashMap::new(),
         })))
@@ -49,7 +56,10 @@ impl Blame {
 
     /// Reads the trace. Returns when to call it again.
     pub fn advance(&self) -> Duration {
-        self.0.lock().trace.advance()
+        let state = &mut *self.0.lock();
+        let wait = state.trace.advance();
+        state.names.learn(state.trace.scheduler.hindering.drain());
+        wait
     }
 
     /// Follows these VMs, and no others.
@@ -69,7 +79,7 @@ impl Blame {
             return;
         }
         state.trace.catch_up();
-        (state.trace.scheduler).track(&tracked, std::process::id().cast_signed());
+        (state.trace.scheduler).track(&tracked, state.agent);
         let is_running = |id: &u64| tracked.iter().any(|vm| vm.id == *id);
         let ended = state.accounts.extract_if(|id, _| !is_running(id));
         let ended: Vec<_> = ended.map(|(id, _)| id).collect();
@@ -139,7 +149,7 @@ impl State {
             throttled_ns,
             shares_quota,
         };
-        for (culprit, ns) in account.add(vm.id, reading, process_name) {
+        for (culprit, ns) in account.add(vm.id, reading, |pid| self.names.of(pid)) {
             match self.accounts.get_mut(&culprit) {
                 Some(theirs) => theirs.caused_ns += ns / layout.vcpu_count().max(1) as u64,
                 None => drop(account.culprits.remove(&culprit)),
@@ -147,9 +157,4 @@ impl State {
         }
         self.accounts.insert(vm.id, account);
     }
-}
-
-/// `None` once it has ended.
-fn process_name(pid: i32) -> Option<String> {
-    Some(TaskStat::read(format!("/proc/{pid}").as_ref()).ok()?.name)
 }

@@ -17,32 +17,27 @@ const BODY_BYTES: usize = 120;
 /// In a sample, the tracepoint's record follows the task, the time and its own length.
 const RECORD_OFFSET: usize = 20;
 
-struct Ring {
-    cpu: u32,
+/// One CPU's ring.
+pub struct Ring {
+    pub cpu: u32,
     sampler: Sampler,
     level: RingLevel,
-}
-
-pub struct Rings {
-    rings: Vec<Ring>,
     most_records: usize,
     /// Where a wakeup's sample has the thread and its CPU.
     offsets: [usize; 2],
 }
 
-/// What one reading of all rings found.
+/// What one reading of a ring found.
 #[derive(Default)]
 pub struct Drained {
     pub switches: u64,
-    /// The most that one CPU had.
-    pub on_busiest_cpu: u64,
-    /// The time from which events may be missing, since a ring was full.
+    /// The time from which events may be missing, since the ring was full.
     pub lost_from: Option<u64>,
 }
 
-impl Rings {
-    /// They start disabled.
-    pub fn open(bytes: usize) -> io::Result<Self> {
+impl Ring {
+    /// One for each CPU. They start disabled.
+    pub fn open_all(bytes: usize) -> io::Result<Vec<Self>> {
         let format = Format::read("sched/sched_wakeup")
             .map_err(|error| io::Error::other(format!("tracefs cannot be read: {error}")))?;
         let offsets = format.offset("pid").zip(format.offset("target_cpu"));
@@ -65,60 +60,54 @@ impl Rings {
                 cpu,
                 sampler: event.sampled(bytes).map_err(perf::mapping_error)?,
                 level: RingLevel::new(bytes, HEADER_BYTES + BODY_BYTES),
+                most_records: bytes / 16,
+                offsets: <[_; 2]>::from(offsets).map(|offset| RECORD_OFFSET + offset),
             })
         };
-        let cpus = Machine::this().cpus("online").into_iter();
-        Ok(Self {
-            rings: cpus.map(open).collect::<io::Result<_>>()?,
-            most_records: bytes / 16,
-            offsets: <[_; 2]>::from(offsets).map(|offset| RECORD_OFFSET + offset),
-        })
+        Machine::this()
+            .cpus("online")
+            .into_iter()
+            .map(open)
+            .collect()
     }
 
     pub fn set_enabled(&self, enabled: bool) {
-        for ring in &self.rings {
-            // This fails only for a descriptor that is no counter.
-            let _ = perf::set_enabled(&*ring.sampler, enabled);
-        }
+        // This fails only for a descriptor that is no counter.
+        let _ = perf::set_enabled(&*self.sampler, enabled);
     }
 
-    /// Empties the rings into `events`.
+    /// Empties it into `events`.
     pub fn drain(&mut self, events: &mut Vec<Event>) -> Drained {
-        let mut drained = Drained::default();
         let mut buffer = [0; BODY_BYTES];
-        for ring in &mut self.rings {
-            let mut switches = 0;
-            let mut latest = 0;
-            for _ in 0..self.most_records {
-                let Some(record) = ring.sampler.next_record() else {
-                    break;
-                };
-                let body = match record.data() {
-                    [whole] => whole,
-                    _ => perf::record_body(&record, &mut buffer).unwrap_or_default(),
-                };
-                ring.level.read(HEADER_BYTES + body.len());
-                let misc = u32::from(record.misc());
-                let event = match record.ty() {
-                    sys::PERF_RECORD_SAMPLE => wakeup(body, self.offsets),
-                    sys::PERF_RECORD_SWITCH_CPU_WIDE
-                        if misc & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 =>
-                    {
-                        switches += 1;
-                        switch(ring.cpu, misc, body)
-                    }
-                    _ => None,
-                };
-                latest = event.map_or(latest, |event| event.time);
-                events.extend(event);
-            }
-            if ring.level.emptied().is_some() {
-                drained.lost_from = Some(drained.lost_from.unwrap_or(latest).min(latest));
-            }
-            drained.switches += switches;
-            drained.on_busiest_cpu = drained.on_busiest_cpu.max(switches);
+        let mut switches = 0;
+        let mut latest = 0;
+        for _ in 0..self.most_records {
+            let Some(record) = self.sampler.next_record() else {
+                break;
+            };
+            let body = match record.data() {
+                [whole] => whole,
+                _ => perf::record_body(&record, &mut buffer).unwrap_or_default(),
+            };
+            self.level.read(HEADER_BYTES + body.len());
+            let misc = u32::from(record.misc());
+            let event = match record.ty() {
+                sys::PERF_RECORD_SAMPLE => wakeup(body, self.offsets),
+                sys::PERF_RECORD_SWITCH_CPU_WIDE
+                    if misc & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 =>
+                {
+                    switches += 1;
+                    switch(self.cpu, misc, body)
+                }
+                _ => None,
+            };
+            latest = event.map_or(latest, |event| event.time);
+            events.extend(event);
         }
-        drained
+        Drained {
+            switches,
+            lost_from: self.level.emptied().map(|_| latest),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Traces the host's scheduler, and pauses for as long as it takes to keep to the configured rates.
+//! Traces the host's scheduler. A CPU that switches too often is traced only part of the time, and
+//! the others are not held back by it.
 
 use std::{io, time::Duration};
 
@@ -6,109 +7,180 @@ use vpapi_counters::clock;
 use vpapi_snapshot::Tracing;
 
 use super::{
-    rings::{BYTES_PER_SWITCH, Rings},
-    waits::{Event, Scheduler},
+    rings::{BYTES_PER_SWITCH, Ring},
+    waits::{Change, Event, Scheduler},
 };
 use crate::{config::BlameConfig, units::scale};
 
-/// How often the rings are read. It is also the shortest time that is traced at a stretch.
-pub const PERIOD: Duration = Duration::from_millis(50);
+/// The least time between two readings of the rings. A busy CPU is traced for that long at a stretch.
+const SHORTEST_NS: u64 = 50_000_000;
+/// The most. Each reading begins with cold caches, so fewer cost less.
+const LONGEST_NS: u64 = 250_000_000;
 const SECOND_NS: u64 = 1_000_000_000;
 
 pub struct Trace {
     pub scheduler: Scheduler,
     pub totals: Tracing,
     config: BlameConfig,
-    rings: Rings,
+    cpus: Vec<Cpu>,
+    /// How many switches a ring holds.
+    capacity: u64,
     /// Those that were too recent at the previous reading: another ring may get earlier ones.
     events: Vec<Event>,
     /// The time up to which `totals` go.
     pub read: u64,
-    /// When the configured rates would have allowed all the switches that were traced so far.
+}
+
+struct Cpu {
+    ring: Ring,
+    state: State,
+    /// Its switches in a second, when it was last traced.
+    rate: u64,
+    /// When its share of the configured rates would have allowed all its switches so far.
     allowed_at: u64,
-    has_lost_events: bool,
-    is_paused: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Traced,
+    /// Its ring has overflowed, and is still enabled.
+    Overflowed,
+    Paused,
+}
+
+/// The highest rate that any CPU may have, if all together may have `total`.
+fn fair_limit(mut rates: Vec<u64>, mut total: u64) -> u64 {
+    rates.sort_unstable();
+    for (at, &rate) in rates.iter().enumerate() {
+        let share = total / (rates.len() - at) as u64;
+        if rate > share {
+            return share.max(1);
+        }
+        total -= rate;
+    }
+    u64::MAX
 }
 
 impl Trace {
     pub fn open(config: BlameConfig) -> io::Result<Self> {
-        // Room for a fifth of a second.
-        let switches = config.switches_per_cpu_second.get() as usize / 5;
-        let bytes = (switches * BYTES_PER_SWITCH).next_power_of_two();
-        let rings = Rings::open(bytes.clamp(128 << 10, 4 << 20))?;
-        rings.set_enabled(true);
+        // Room for half a second.
+        let switches = config.switches_per_cpu_second.get() as usize / 2;
+        let bytes = (switches * BYTES_PER_SWITCH)
+            .next_power_of_two()
+            .clamp(128 << 10, 4 << 20);
+        let start = |ring: Ring| {
+            ring.set_enabled(true);
+            Cpu {
+                ring,
+                state: State::Traced,
+                rate: 0,
+                allowed_at: 0,
+            }
+        };
         Ok(Self {
             scheduler: Scheduler::default(),
             totals: Tracing::default(),
             config,
-            rings,
+            cpus: Ring::open_all(bytes)?.into_iter().map(start).collect(),
+            capacity: (bytes / BYTES_PER_SWITCH) as u64,
             events: Vec::new(),
             read: clock::perf(),
-            allowed_at: 0,
-            has_lost_events: false,
-            is_paused: false,
         })
+    }
+
+    /// The switches in a second that each CPU may have traced.
+    fn limit(&self) -> u64 {
+        let of_cpu = self.config.switches_per_cpu_second.get().into();
+        let rates = self.cpus.iter().map(|cpu| cpu.rate.min(of_cpu)).collect();
+        fair_limit(rates, self.config.switches_per_second.get().into()).min(of_cpu)
     }
 
     /// Brings `scheduler` up to date.
     pub fn catch_up(&mut self) {
         let now = clock::perf();
         let began = std::mem::replace(&mut self.read, now);
-        if self.is_paused {
-            self.totals.skipped_ns += now - began;
-            return;
+        let limit = self.limit();
+        let mut traced_ns = 0;
+        for cpu in self
+            .cpus
+            .iter_mut()
+            .filter(|cpu| cpu.state == State::Traced)
+        {
+            let drained = cpu.ring.drain(&mut self.events);
+            let end = drained.lost_from.unwrap_or(now).clamp(began, now);
+            let mut switches = drained.switches;
+            self.totals.switches += switches;
+            traced_ns += end - began;
+            if drained.lost_from.is_some() {
+                cpu.state = State::Overflowed;
+                self.events.push(Event {
+                    time: end,
+                    cpu: cpu.ring.cpu,
+                    change: Change::Traced(false),
+                });
+                // The switches that the ring dropped were traced too, and are likely to be as many.
+                switches = scale(switches, now - began, end - began)
+                    .clamp(switches, switches.max(10 * limit));
+            }
+            if now - began >= SHORTEST_NS / 2 {
+                cpu.rate = scale(switches, SECOND_NS, now - began);
+            }
+            // A quiet second pays for a burst.
+            cpu.allowed_at = cpu.allowed_at.max(began.saturating_sub(SECOND_NS))
+                + scale(switches, SECOND_NS, limit);
         }
-        let drained = self.rings.drain(&mut self.events);
-        let end = if self.has_lost_events {
-            began
-        } else {
-            drained.lost_from.unwrap_or(now).clamp(began, now)
-        };
-        self.has_lost_events |= drained.lost_from.is_some();
         self.events.sort_by_key(|event| event.time);
-        let complete = self.events.partition_point(|event| event.time <= end);
+        let complete = self.events.partition_point(|event| event.time <= now);
         for event in self.events.drain(..complete) {
             self.scheduler.apply(event);
         }
-
-        self.totals.switches += drained.switches;
-        self.totals.traced_ns += end - began;
-        self.totals.skipped_ns += now - end;
-        let at_rate = |switches, rate: u32| scale(switches, SECOND_NS, rate.into());
-        let config = &self.config;
-        let mut cost_ns = at_rate(drained.switches, config.switches_per_second.get()).max(at_rate(
-            drained.on_busiest_cpu,
-            config.switches_per_cpu_second.get(),
-        ));
-        if (began + 1..now).contains(&end) {
-            // The switches that a full ring dropped were traced too, and are likely to be as many.
-            cost_ns = scale(cost_ns, now - began, end - began).min(10 * SECOND_NS);
-        }
-        // A quiet second pays for a burst.
-        self.allowed_at = self.allowed_at.max(began.saturating_sub(SECOND_NS)) + cost_ns;
+        traced_ns /= self.cpus.len().max(1) as u64;
+        self.totals.traced_ns += traced_ns;
+        self.totals.skipped_ns += now - began - traced_ns;
     }
 
-    /// Catches up, and pauses or resumes. Returns when to call it again.
+    /// Catches up, and pauses or resumes each CPU. Returns when to call it again.
     pub fn advance(&mut self) -> Duration {
         self.catch_up();
-        let pause = Duration::from_nanos(self.allowed_at.saturating_sub(self.read));
-        if !self.is_paused && (self.has_lost_events || !pause.is_zero()) {
-            self.rings.set_enabled(false);
-            self.rings.drain(&mut self.events);
-            self.events.clear();
-            self.scheduler.restart();
-            self.is_paused = true;
-            self.has_lost_events = false;
+        let now = self.read;
+        let mut wait_ns = LONGEST_NS;
+        for cpu in &mut self.cpus {
+            let number = cpu.ring.cpu;
+            let pause_ns = cpu.allowed_at.saturating_sub(now);
+            let was_paused = cpu.state == State::Paused;
+            if cpu.state == State::Overflowed || (!was_paused && pause_ns > 0) {
+                cpu.ring.set_enabled(false);
+                cpu.ring.drain(&mut Vec::new());
+                cpu.state = State::Paused;
+                self.events.retain(|event| event.cpu != number);
+                self.scheduler.apply(Event {
+                    time: now,
+                    cpu: number,
+                    change: Change::Traced(false),
+                });
+            }
+            if cpu.state == State::Paused && pause_ns == 0 {
+                cpu.ring.set_enabled(true);
+                cpu.state = State::Traced;
+                self.scheduler.apply(Event {
+                    time: now,
+                    cpu: number,
+                    change: Change::Traced(true),
+                });
+            }
+            wait_ns = wait_ns.min(match cpu.state {
+                // Uneven pauses do not fall into step with a quota's period.
+                State::Paused => pause_ns + SHORTEST_NS * (now % 64) / 64,
+                // Until the ring is half full.
+                _ => scale(self.capacity / 2, SECOND_NS, cpu.rate.max(1)),
+            });
         }
-        if self.is_paused && pause.is_zero() {
-            self.rings.set_enabled(true);
-            self.is_paused = false;
-        }
-        if self.is_paused {
-            // Uneven pauses do not fall into step with a quota's period.
-            pause + PERIOD * (self.read % 64).try_into().unwrap_or(0) / 64
-        } else {
-            PERIOD
-        }
+        Duration::from_nanos(wait_ns.max(SHORTEST_NS))
     }
+}
+
+#[test]
+fn quiet_cpus_keep_their_rates_and_busy_ones_share_the_rest() {
+    assert_eq!(fair_limit(vec![900, 10, 50, 5000], 1000), 470);
+    assert_eq!(fair_limit(vec![900, 10], 1000), u64::MAX);
 }

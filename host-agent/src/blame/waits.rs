@@ -1,6 +1,6 @@
 //! Replays the host's wakeups and context switches, to learn who had the CPU while a vCPU waited.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vpapi_snapshot::Waits;
 
 /// Where several vCPUs wait on a CPU, time is charged in steps, each to whoever has the CPU as it
@@ -18,6 +18,8 @@ pub struct Event {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Change {
+    /// Whether the CPU's events are seen from now on.
+    Traced(bool),
     /// A thread joined the CPU's run queue.
     Wakeup { thread: i32 },
     /// One thread gave the CPU to another. If it was `preempted`, it is still ready.
@@ -73,7 +75,9 @@ impl Observed {
 enum State {
     #[default]
     Asleep,
-    Running,
+    Running {
+        cpu: u32,
+    },
     Waiting {
         cpu: u32,
     },
@@ -102,6 +106,8 @@ struct RunQueue {
     /// The process that has the CPU.
     running: Option<i32>,
     waiters: Vec<Waiter>,
+    /// Its events are not seen, so it has no waiters.
+    is_unseen: bool,
 }
 
 /// A VM whose waits are wanted.
@@ -118,13 +124,16 @@ pub struct Scheduler {
     owners: FxHashMap<i32, Owner>,
     vcpus: FxHashMap<i32, Vcpu>,
     queues: FxHashMap<u32, RunQueue>,
+    /// The host's processes that have kept a vCPU waiting for a step or more at a time.
+    pub hindering: FxHashSet<i32>,
 }
 
 impl Scheduler {
-    /// Follows these VMs from now on. `agent` is the agent's own process.
-    pub fn track(&mut self, vms: &[Tracked], agent: i32) {
+    /// Follows these VMs from now on. `agent` has the agent's own processes.
+    pub fn track(&mut self, vms: &[Tracked], agent: [i32; 2]) {
         let owners = vms.iter().map(|vm| (vm.process, Owner::Vm(vm.id)));
-        self.owners = (owners.chain([(0, Owner::Idle), (agent, Owner::Agent)])).collect();
+        let agent = agent.map(|pid| (pid, Owner::Agent));
+        self.owners = owners.chain(agent).chain([(0, Owner::Idle)]).collect();
         let mut known = std::mem::take(&mut self.vcpus);
         for vm in vms {
             for &thread in &vm.threads {
@@ -143,11 +152,20 @@ impl Scheduler {
         }
     }
 
-    /// Forgets who runs and who waits, since events are missing from here on.
-    pub fn restart(&mut self) {
-        self.queues.clear();
+    /// Forgets who runs and who waits on `cpu`, since its events end or begin here.
+    fn restart(&mut self, cpu: u32, is_unseen: bool) {
+        self.queues.insert(
+            cpu,
+            RunQueue {
+                is_unseen,
+                ..RunQueue::default()
+            },
+        );
         for vcpu in self.vcpus.values_mut() {
-            vcpu.state = State::Asleep;
+            if matches!(vcpu.state, State::Running { cpu: at } | State::Waiting { cpu: at } if at == cpu)
+            {
+                vcpu.state = State::Asleep;
+            }
         }
     }
 
@@ -165,6 +183,7 @@ impl Scheduler {
     /// Events must come in the order of their times.
     pub fn apply(&mut self, Event { time, cpu, change }: Event) {
         match change {
+            Change::Traced(is_traced) => self.restart(cpu, !is_traced),
             // The kernel also reports the wakeup of a thread that has not gone to sleep yet.
             Change::Wakeup { thread } => {
                 if let Some(State::Asleep) = self.vcpus.get(&thread).map(|vcpu| vcpu.state) {
@@ -192,7 +211,7 @@ impl Scheduler {
                 {
                     self.charge(other, None, time);
                 }
-                self.enter(to.thread, State::Running, time);
+                self.enter(to.thread, State::Running { cpu }, time);
             }
         }
     }
@@ -218,6 +237,9 @@ impl Scheduler {
             .get(&process)
             .copied()
             .unwrap_or(Owner::Host(Some(process)));
+        if matches!(owner, Owner::Host(_)) && time.saturating_sub(began) >= STEP_NS {
+            self.hindering.insert(process);
+        }
         for (at, waiter) in queue
             .waiters
             .iter()
@@ -257,7 +279,7 @@ impl Scheduler {
                 .position(|waiter| waiter.thread == thread)
         {
             let waiter = queue.waiters.remove(at);
-            if let State::Running = state {
+            if let State::Running { .. } = state {
                 vcpu.observed.waits.add(time.saturating_sub(waiter.since));
             }
         }
@@ -265,7 +287,11 @@ impl Scheduler {
             let vm = vcpu.vm;
             let since = time;
             let queue = self.queues.entry(cpu).or_default();
-            queue.waiters.push(Waiter { thread, vm, since });
+            if queue.is_unseen {
+                vcpu.state = State::Asleep;
+            } else {
+                queue.waiters.push(Waiter { thread, vm, since });
+            }
         }
     }
 }
@@ -285,7 +311,7 @@ mod tests {
             has_quota: true,
         };
         let mut scheduler = Scheduler::default();
-        scheduler.track(&[vm(1, 10, &[11, 12]), vm(2, 20, &[21])], 90);
+        scheduler.track(&[vm(1, 10, &[11, 12]), vm(2, 20, &[21])], [90, 80]);
         for &(time, cpu, change) in events {
             let time = time * UNIT;
             scheduler.apply(Event { time, cpu, change });
@@ -324,6 +350,21 @@ mod tests {
         assert_eq!(seen.behind, expected.into_iter().collect());
         assert_eq!((seen.waits.count, seen.waits.total_ns), (1, 70 * UNIT));
         assert_eq!(scheduler.take(21).behind[&Owner::Vm(1)], 40 * UNIT);
+    }
+
+    #[test]
+    fn a_cpu_that_is_not_traced_leaves_the_others_waits_whole() {
+        let mut scheduler = replay(&[
+            (100, 0, switch(11, true, 21)),
+            (100, 1, switch(12, true, 55)),
+            (120, 1, Change::Traced(false)),
+            (130, 1, Change::Wakeup { thread: 12 }),
+            (150, 0, switch(21, false, 11)),
+            (800, 1, Change::Traced(true)),
+            (900, 1, switch(55, false, 12)),
+        ]);
+        assert_eq!(scheduler.take(11).behind[&Owner::Vm(2)], 50 * UNIT);
+        assert!(scheduler.take(12).behind.is_empty());
     }
 
     #[test]

@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 
 use vpapi_attribution::{Event, Traced, Vm};
-use vpapi_counters::trace;
 use vpapi_protocol::trace::Encoder;
 
 use super::probe::Sink;
@@ -16,10 +15,10 @@ pub struct Attribution {
 }
 
 impl Attribution {
-    /// For the VM with this [`Guest::id`](super::Guest::id).
-    pub fn new(id: u64) -> Self {
+    /// For a VM whose input is recorded in `trace`, if that is a file.
+    pub fn new(trace: io::Result<Option<File>>) -> Self {
         let warn = |error| tracing::warn!(%error, "cannot record a trace in VPAPI_TRACE");
-        let file = trace::create("host", id).and_then(|file| file.map_err(warn).ok());
+        let file = trace.map_err(warn).ok().flatten();
         Self {
             vm: Vm::default(),
             trace: file.map(|file| (file, Encoder::default())),

@@ -13,8 +13,9 @@ use vpapi_counters::catalog::{Domain, Encoding, Native, Plan};
 use vpapi_protocol::{Refusal, RefusalKind};
 
 use super::attribution::Attribution;
-use super::guest::Guest;
-use super::probe::{self, Detail, Probe, Sink, Wanted};
+use super::counter::Counter;
+use super::guest::{Guest, Meter};
+use super::probe::{self, Detail, Placement, Probe, Sink, Wanted};
 use super::refusals::explain;
 use super::sampler::streams::Streams;
 use super::tracepoints::Tracepoints;
@@ -25,14 +26,6 @@ const IDLE_TIME: Duration = Duration::from_secs(1);
 /// The agent's own counter of cycles leaves this many free, for pinned events that come later.
 const SPARE_COUNTERS: usize = 2;
 
-#[derive(Clone)]
-struct Counter {
-    native: Native,
-    domain: Domain,
-    multiplexed: bool,
-    users: usize,
-}
-
 pub struct CounterPool {
     pub probes: Vec<Probe>,
     /// It takes the probes' records.
@@ -40,6 +33,8 @@ pub struct CounterPool {
     pub streams: Streams,
     /// A counter keeps its index for as long as it is open.
     counters: Vec<Option<Counter>>,
+    /// The operator's counters, as of the latest time that one was opened here.
+    meters: Vec<Meter>,
     /// Sessions that need the timelines.
     users: usize,
     released: Instant,
@@ -56,6 +51,7 @@ impl CounterPool {
             attribution,
             streams: Streams::default(),
             counters: Vec::new(),
+            meters: Vec::new(),
             users: 0,
             released: Instant::now(),
             turn: None,
@@ -80,7 +76,8 @@ impl CounterPool {
             counter.as_ref().is_some_and(|counter| {
                 counter.native.encodings == native.encodings
                     && counter.domain == domain
-                    && (counter.multiplexed == multiplex || (multiplex && counter.users > 0))
+                    && (counter.multiplexed == multiplex
+                        || (multiplex && (counter.shared || counter.users > 0)))
             })
         })
     }
@@ -105,48 +102,48 @@ impl CounterPool {
 
     /// Whether `plan` could be counted beside what is in use. It starts no counter on a vCPU.
     pub fn check(&self, plan: &Plan, multiplex: bool, guest: &dyn Guest) -> Result<(), Refusal> {
-        tracepoints(vcpus(guest)?[0])?;
+        let vcpu = vcpus(guest)?[0];
+        tracepoints(vcpu, guest)?;
         let is_used = |native: &Native, domain| {
             self.find(native, domain, multiplex)
                 .and_then(|index| self.counters[index].as_ref())
                 .is_some_and(|counter| counter.users > 0)
         };
         let new = (plan.counters.iter()).filter(|(native, domain)| !is_used(native, *domain));
-        self.check_room(new, multiplex, guest)
+        let meters = guest.meters();
+        let new = new.map(|(native, domain)| Counter::new(native, *domain, multiplex, &meters));
+        self.check_room(&Vec::from_iter(new), vcpu, guest)
     }
 
-    /// Whether the VM may hold the `new` counters beside those in use, and they all fit.
-    fn check_room<'a>(
-        &'a self,
-        new: impl Iterator<Item = &'a (Native, Domain)> + Clone,
-        multiplexed: bool,
-        guest: &dyn Guest,
-    ) -> Result<(), Refusal> {
+    /// Whether the VM may hold the `new` counters beside those in use, and they all fit beside the meters.
+    fn check_room(&self, new: &[Counter], vcpu: VcpuId, guest: &dyn Guest) -> Result<(), Refusal> {
         let used = self
             .counters
             .iter()
             .flatten()
             .filter(|counter| counter.users > 0);
-        let all: Vec<_> = (used.map(|counter| (&counter.native, counter.multiplexed)))
-            .chain(self.streams.natives().map(|native| (native, false)))
-            .chain(new.clone().map(|(native, _)| (native, multiplexed)))
-            .collect();
-        check_budget(&all, guest)?;
-        let vcpu = vcpus(guest)?[0];
-        for (native, domain) in new.clone() {
+        let all = used.chain(new);
+        let held = all
+            .clone()
+            .map(|counter| (&counter.native, counter.multiplexed));
+        let sampled = self.streams.natives().map(|native| (native, false));
+        check_budget(&Vec::from_iter(held.chain(sampled)), guest)?;
+        for Counter { native, domain, .. } in new {
             for &encoding in &native.encodings {
                 let mut builder = probe::guest_only(encoding, *domain, vcpu);
                 let opened = builder.enabled(false).build();
                 opened.map_err(|error| explain(&native.name, &error))?;
             }
         }
-        let Some((newest, _)) = new.clone().last() else {
+        let Some(newest) = new.iter().rfind(|counter| !counter.shared).or(new.last()) else {
             return Ok(());
         };
-        let fixed = all.iter().filter(|(_, multiplexed)| !multiplexed);
-        let fixed: Vec<_> = fixed
-            .flat_map(|(native, _)| native.encodings.clone())
-            .collect();
+        let meters = guest.meters();
+        let mut fixed = self.streams.encodings();
+        fixed.extend(meters.iter().map(|meter| meter.encoding));
+        for counter in all.filter(|counter| !counter.multiplexed && !counter.shared) {
+            fixed.extend(&counter.native.encodings);
+        }
         let is_used = |counter: usize| {
             self.counters[counter]
                 .as_ref()
@@ -155,10 +152,15 @@ impl CounterPool {
         let probe = self.probes.first();
         let mut groups = probe.map_or_else(Vec::new, |probe| probe.multiplexed_groups(is_used));
         // A new counter that takes turns can have a group to itself.
-        if multiplexed {
-            groups.extend(new.map(|(native, _)| native.encodings.clone()));
-        }
-        pmu_capacity::check(&fixed, &groups, newest, multiplexed)
+        let taking_turns = new.iter().filter(|counter| counter.multiplexed);
+        groups.extend(taking_turns.map(|counter| counter.native.encodings.clone()));
+        pmu_capacity::check(
+            &fixed,
+            &groups,
+            &newest.native,
+            newest.multiplexed,
+            meters.len(),
+        )
     }
 
     /// Makes room to sample `counter` beside what is in use, or says why there is none.
@@ -167,7 +169,8 @@ impl CounterPool {
         counter: &(Native, Domain),
         guest: &dyn Guest,
     ) -> Result<(), Refusal> {
-        self.check_room([counter].into_iter(), false, guest)?;
+        let counter = Counter::new(&counter.0, counter.1, false, &[]);
+        self.check_room(&[counter], vcpus(guest)?[0], guest)?;
         self.close_idle(&[]);
         self.stop_counting_cycles();
         Ok(())
@@ -181,7 +184,8 @@ impl CounterPool {
             .filter(|counter| !counter.multiplexed)
             .map(|counter| &counter.native);
         counters().any(|counter| counter.multiplexed)
-            && (fixed.chain(self.streams.natives())).any(|native| !native.is_software())
+            && (!self.meters.is_empty()
+                || (fixed.chain(self.streams.natives())).any(|native| !native.is_software()))
     }
 
     /// Gives the next group its turn if [`CounterPool::needs_turns`], and leaves that to the kernel if not.
@@ -207,6 +211,7 @@ impl CounterPool {
         let is_new = !self.has(plan, multiplex);
         if is_new {
             self.check(plan, multiplex, guest)?;
+            self.meters = guest.meters();
             // Idle counters would crowd these, or make them take turns.
             let wanted: Vec<_> = plan
                 .counters
@@ -220,12 +225,10 @@ impl CounterPool {
         let counters = plan.counters.iter().map(|(native, domain)| {
             match self.find(native, *domain, multiplex) {
                 Some(index) => Ok(index),
-                None => self.open(Counter {
-                    native: native.clone(),
-                    domain: *domain,
-                    multiplexed: multiplex,
-                    users: 0,
-                }),
+                None => self.open(
+                    Counter::new(native, *domain, multiplex, &self.meters),
+                    guest,
+                ),
             }
         });
         let counters = counters.collect::<Result<Vec<_>, _>>()?;
@@ -242,6 +245,7 @@ impl CounterPool {
         let cycles = Encoding::hardware(sys::PERF_COUNT_HW_CPU_CYCLES);
         let counters = || self.counters.iter().flatten();
         let used = counters().flat_map(|counter| counter.native.encodings.iter().copied());
+        let used = used.chain(self.other_encodings());
         let is_plain = |counter: &Counter| {
             !counter.multiplexed
                 && counter
@@ -258,7 +262,9 @@ impl CounterPool {
             && pmu_capacity::fits(used.chain([cycles; 1 + SPARE_COUNTERS])).unwrap_or(false)
         {
             let sink = &mut self.attribution;
-            let add = |probe: &mut Probe| probe.add(CYCLES, (cycles, Domain::ALL), None, sink);
+            let add = |probe: &mut Probe| {
+                probe.add(CYCLES, (cycles, Domain::ALL), Placement::Fixed, sink)
+            };
             if self.probes.iter_mut().try_for_each(add).is_err() {
                 self.stop_counting_cycles();
             }
@@ -287,7 +293,24 @@ impl CounterPool {
         }
     }
 
-    fn open(&mut self, counter: Counter) -> Result<usize, Refusal> {
+    /// What else has a place on the PMU: the events that are sampled, and the meters that share nothing.
+    fn other_encodings(&self) -> Vec<Encoding> {
+        let is_shared = |meter: &Meter| {
+            let mut shared = self
+                .counters
+                .iter()
+                .flatten()
+                .filter(|counter| counter.shared);
+            shared.any(|counter| counter.equal_meters().any(|equal| equal == *meter))
+        };
+        let meters = self.meters.iter().filter(|meter| !is_shared(meter));
+        meters
+            .map(|meter| meter.encoding)
+            .chain(self.streams.encodings())
+            .collect()
+    }
+
+    fn open(&mut self, counter: Counter, guest: &dyn Guest) -> Result<usize, Refusal> {
         let index = self
             .counters
             .iter()
@@ -299,9 +322,10 @@ impl CounterPool {
         self.counters[index] = Some(counter.clone());
         // First, so that the counters never compete for the PMU.
         self.next_turn();
-        let sampled = self.streams.encodings();
-        let opened = (self.probes.iter_mut())
-            .try_for_each(|probe| counter.open_on(probe, index, &sampled, &mut self.attribution));
+        let others = self.other_encodings();
+        let opened = (self.probes.iter_mut()).try_for_each(|probe| {
+            counter.open_on(probe, index, &others, guest, &mut self.attribution)
+        });
         if let Err(error) = opened {
             self.close(index);
             return Err(explain(&counter.native.name, &error));
@@ -332,7 +356,7 @@ impl CounterPool {
         let vcpus = vcpus(guest).inspect_err(|_| self.keep_probes(&[]))?;
         let followed = vcpus.iter().try_for_each(|&vcpu| {
             if !self.probes.iter().any(|probe| probe.vcpu == vcpu) {
-                let probe = self.probe(vcpu, tracepoints(vcpu)?);
+                let probe = self.probe(vcpu, tracepoints(vcpu, guest)?, guest);
                 self.probes
                     .push(probe.map_err(|error| explain("a vCPU's exits", &error))?);
             }
@@ -350,14 +374,19 @@ impl CounterPool {
         self.attribution.apply(&Event::Vcpus(left));
     }
 
-    fn probe(&mut self, vcpu: VcpuId, tracepoints: Tracepoints) -> io::Result<Probe> {
+    fn probe(
+        &mut self,
+        vcpu: VcpuId,
+        tracepoints: Tracepoints,
+        guest: &dyn Guest,
+    ) -> io::Result<Probe> {
+        let others = self.other_encodings();
         let sink = &mut self.attribution;
-        let sampled = self.streams.encodings();
         let mut probe = Probe::open(vcpu, tracepoints, sink)?;
         probe.set_turn(self.turn);
         for (index, counter) in self.counters.iter().enumerate() {
             (counter.iter())
-                .try_for_each(|counter| counter.open_on(&mut probe, index, &sampled, sink))?;
+                .try_for_each(|counter| counter.open_on(&mut probe, index, &others, guest, sink))?;
         }
         watch(&self.rings, &probe)?;
         Ok(probe)
@@ -399,20 +428,6 @@ impl CounterPool {
     }
 }
 
-impl Counter {
-    fn open_on(
-        &self,
-        probe: &mut Probe,
-        index: usize,
-        sampled: &[Encoding],
-        sink: &mut Attribution,
-    ) -> io::Result<()> {
-        let beside = self.multiplexed.then_some(sampled);
-        (self.native.encodings.iter())
-            .try_for_each(|&encoding| probe.add(index, (encoding, self.domain), beside, sink))
-    }
-}
-
 /// Has `rings` become readable when the ring of `probe` fills up.
 fn watch(rings: &OwnedFd, probe: &Probe) -> io::Result<()> {
     let data = EventData::new_u64(0);
@@ -451,17 +466,12 @@ pub fn vcpus(guest: &dyn Guest) -> Result<Vec<VcpuId>, Refusal> {
 }
 
 /// KVM's tracepoints, once this process has shown that it may sample them.
-fn tracepoints(vcpu: VcpuId) -> Result<Tracepoints, Refusal> {
+fn tracepoints(vcpu: VcpuId, guest: &dyn Guest) -> Result<Tracepoints, Refusal> {
     static FOUND: OnceLock<Tracepoints> = OnceLock::new();
     if let Some(found) = FOUND.get() {
         return Ok(*found);
     }
-    let found = Tracepoints::find().map_err(|error| {
-        Refusal::new(
-            RefusalKind::Unavailable,
-            format!("the agent cannot read KVM's tracepoints in tracefs: {error}"),
-        )
-    })?;
+    let found = guest.tracepoints()?;
     probe::sampling(found.exit, vcpu, SampleFlag::RAW)
         .build()
         .map_err(|error| explain("a vCPU's exits", &error))?;

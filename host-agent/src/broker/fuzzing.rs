@@ -9,7 +9,7 @@ use vpapi_protocol::{
     Figure, FigureInfo, Figures, Frame, Hello, Message, Nudge, Refusal, RefusalKind, VcpuTime,
 };
 
-use crate::broker::{Broker, Caller, CounterBudget, Guest};
+use crate::broker::{Broker, Caller, CounterBudget, Guest, Tracepoints};
 
 const REPLY: u16 = 0x8000;
 /// The one figure that the VM may read.
@@ -30,8 +30,12 @@ impl Guest for Bare {
         Ok(Vec::new())
     }
 
-    fn vcpu_time(&self, _: i32) -> io::Result<VcpuTime> {
-        Err(io::ErrorKind::NotFound.into())
+    fn vcpu_times(&self) -> io::Result<Vec<(i32, VcpuTime)>> {
+        Ok(Vec::new())
+    }
+
+    fn tracepoints(&self) -> Result<Tracepoints, Refusal> {
+        Err(Refusal::new(RefusalKind::Unavailable, "no KVM"))
     }
 
     fn allows_event(&self, _: &str) -> bool {
@@ -58,13 +62,15 @@ impl Guest for Bare {
         Vec::new()
     }
 
-    fn figure(&self, name: &str) -> Result<Figure, Refusal> {
+    fn read_figures(&self, names: &[String]) -> Result<Vec<Figure>, Refusal> {
         let figure = Figure {
             value: ALLOWED.1,
             estimate: false,
         };
-        let refusal = || Refusal::new(RefusalKind::Forbidden, name);
-        (name == ALLOWED.0).then_some(figure).ok_or_else(refusal)
+        match names.iter().find(|name| *name != ALLOWED.0) {
+            Some(name) => Err(Refusal::new(RefusalKind::Forbidden, name)),
+            None => Ok(vec![figure; names.len()]),
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 //! has a shared `page`, most reads make no request.
 
 mod attribution;
+mod counter;
 mod counter_pool;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
@@ -36,14 +37,14 @@ use tokio::time::timeout;
 use vpapi_counters::machine::Machine;
 use vpapi_protocol::{Hello, Refusal, RefusalKind, Welcome};
 
-pub use self::guest::{CounterBudget, Guest};
+pub use self::guest::{CounterBudget, Guest, Meter, Sharing};
 pub use self::limits::CONNECTIONS_PER_VM;
-pub(crate) use self::page::Page;
-pub(crate) use self::probe::{Probe, RING_RECORDS, Sink};
+pub(crate) use self::page::{LoadedProgram, Page};
+pub(crate) use self::probe::{Placement, Probe, RING_RECORDS, Sink};
 use self::refusals::bad_request;
 use self::session::Session;
 use self::tenant::{Tenant, Totals};
-pub(crate) use self::tracepoints::Tracepoints;
+pub use self::tracepoints::Tracepoints;
 use self::wire::{Output, Wire};
 
 /// Who is at the other end of a connection, as the transport identifies it.
@@ -55,7 +56,7 @@ pub struct Caller {
 }
 
 /// The broker's own load and losses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// Open connections.

@@ -20,11 +20,13 @@ pub fn fits(events: impl Iterator<Item = Encoding> + Clone) -> io::Result<bool> 
 }
 
 /// Refuses `newest` unless the `fixed` counters fit beside each of the groups that take turns.
+/// So many of them are the operator's `meters`.
 pub fn check(
     fixed: &[Encoding],
     multiplexed: &[Vec<Encoding>],
     newest: &Native,
     multiplex: bool,
+    meters: usize,
 ) -> Result<(), Refusal> {
     let alone = multiplexed.is_empty().then(Vec::new);
     for group in multiplexed.iter().chain(&alone) {
@@ -38,8 +40,12 @@ pub fn check(
             } else {
                 "multiplex the set"
             };
+            let meters = match meters {
+                0 => String::new(),
+                count => format!(", the operator's {count} meters"),
+            };
             let cause = format!(
-                "{} does not fit on the host's PMU beside this VM's other events and any pinned ones, such as the NMI watchdog: {remedy}",
+                "{} does not fit on the host's PMU beside this VM's other events{meters} and any pinned ones, such as the NMI watchdog: {remedy}",
                 newest.name
             );
             return Err(Refusal::new(RefusalKind::Conflict, cause));

@@ -97,18 +97,11 @@ impl Session {
             ListFigures::TAG => output.put(&FigureList(guest.figures())),
             SelectFigures::TAG => {
                 let SelectFigures(names) = frame.decode().map_err(bad_request)?;
-                names
-                    .iter()
-                    .try_for_each(|name| guest.figure(name).map(drop))?;
+                self.read_figures(names.to_vec()).await?;
                 self.figures = names.to_vec();
                 output.put(&FiguresSelected)
             }
-            ReadFigures::TAG => output.put(&Figures(
-                self.figures
-                    .iter()
-                    .map(|name| guest.figure(name))
-                    .collect::<Result<_, _>>()?,
-            )),
+            ReadFigures::TAG => output.put(&self.read_figures(self.figures.clone()).await?),
             StartSampling::TAG => output.put(&self.start_sampling(frame).await?),
             TakeSamples::TAG => output.put(&self.take_samples(frame).await?),
             tag => Err(Refusal::new(
@@ -132,6 +125,14 @@ impl Session {
             Ok(selection::layout(&plan))
         });
         checked.await.ok_or_else(failed)?
+    }
+
+    /// Off the threads that serve other VMs, since it may wait for the VMM.
+    async fn read_figures(&self, names: Vec<String>) -> Result<Figures, Refusal> {
+        let guest = Arc::clone(&self.tenant.guest);
+        let figures = tokio::task::spawn_blocking(move || guest.read_figures(&names));
+        let figures = figures.await.or(Err(failed()))??;
+        Ok(Figures(figures.into_iter().collect()))
     }
 
     async fn times(&self, frame: Frame<'_>) -> Result<VmTimes, Refusal> {

@@ -65,7 +65,7 @@ pub struct Tenant {
 impl Tenant {
     pub fn new(guest: Arc<dyn Guest>, totals: Arc<Totals>) -> io::Result<Self> {
         let rings = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        let pool = CounterPool::new(Arc::clone(&rings), Attribution::new(guest.id()));
+        let pool = CounterPool::new(Arc::clone(&rings), Attribution::new(guest.trace_file()));
         Ok(Self {
             guest,
             vm: Arc::new(Vm::new(pool).into()),

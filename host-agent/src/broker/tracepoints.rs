@@ -9,11 +9,12 @@ use std::io;
 pub use self::arch::Marks;
 use crate::tracefs::Format;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The tracepoints that give a vCPU's timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Tracepoints {
-    pub entry: u64,
-    pub exit: u64,
-    pub marks: Marks,
+    pub(crate) entry: u64,
+    pub(crate) exit: u64,
+    pub(crate) marks: Marks,
 }
 
 impl Tracepoints {

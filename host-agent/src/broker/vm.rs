@@ -142,12 +142,15 @@ impl Vm {
     }
 
     fn try_find_page(&mut self, guest: &dyn Guest) -> anyhow::Result<()> {
-        let file = guest.shared_page().transpose()?;
+        let file = guest.shared_page()?;
         let is_same = |page: &Page| file.as_ref().is_some_and(|file| page.is_in(file));
         if !self.page.as_ref().is_some_and(is_same) {
             self.close_stopped(false);
             self.page = None;
-            self.page = file.as_ref().map(Page::new).transpose()?;
+            self.page = file
+                .as_ref()
+                .map(|file| Page::new(file, || guest.page_maps()))
+                .transpose()?;
         }
         if let Some(page) = &mut self.page {
             page.follow_vcpus(&vcpus(guest)?)?;
@@ -349,9 +352,9 @@ impl Vm {
     }
 
     pub fn times(&self, request: &Times, guest: &dyn Guest) -> std::io::Result<VmTimes> {
-        let vcpus = guest.vcpu_threads()?;
+        let vcpus = guest.vcpu_times()?;
         let wanted = request.cpus.map(|cpu| match vcpus[..] {
-            [only] => Some(only),
+            [(only, _)] => Some(only),
             _ => self.pool.attribution.vm.vcpus().id_of(cpu),
         });
         let mut times = VmTimes {
@@ -360,8 +363,7 @@ impl Vm {
             cpus: [None; 2],
             page_key: self.page.as_ref().map(|page| page.key),
         };
-        for vcpu in vcpus {
-            let time = guest.vcpu_time(vcpu)?;
+        for (vcpu, time) in vcpus {
             times.all.run_ns += time.run_ns;
             times.all.steal_ns += time.steal_ns;
             for (cpu_time, wanted) in times.cpus.iter_mut().zip(wanted) {

@@ -9,7 +9,7 @@ use vpapi_counters::{catalog, host::SchedFile, machine::Machine, perf::trial};
 use super::finding::{Finding, finding};
 use crate::{
     blame::Blame,
-    broker::{Page, Tracepoints},
+    broker::{LoadedProgram, Tracepoints},
     config::{Config, EventName, Listen},
     energy::EnergyAccounting,
     pmu,
@@ -66,7 +66,7 @@ pub fn findings(config: &Config, who: &str) -> Vec<Finding> {
     if cfg!(target_arch = "x86_64") {
         all.push(finding(
             "shared page",
-            Page::obstacle().map_or(Ok("guests that have one read in one exit"), Err),
+            LoadedProgram::obstacle().map_or(Ok("guests that have one read in one exit"), Err),
             "Without it, each of a guest's reads takes a round trip, at over 20 times the cost.",
         ));
     }
@@ -255,7 +255,7 @@ fn blame(config: &Config) -> Finding {
     };
     finding(
         "blame",
-        Blame::open(blame).map(|_| "the scheduler can be traced"),
+        Blame::open(blame, 0).map(|_| "the scheduler can be traced"),
         "Mount tracefs, allow perf as above, and leave the agent 128 KiB of locked memory for each CPU.",
     )
 }

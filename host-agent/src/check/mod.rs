@@ -4,7 +4,6 @@
 
 mod finding;
 mod host;
-mod service;
 mod vms;
 
 use std::io;
@@ -12,7 +11,7 @@ use std::io;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::config::Config;
+use crate::{config::Config, privileges};
 
 /// The options.
 #[derive(clap::Args)]
@@ -27,7 +26,7 @@ pub struct Arguments {
 
 /// Writes the report. A process that was root is not root afterwards.
 pub fn run(arguments: &Arguments, config: &Config, out: &mut impl io::Write) -> Result<()> {
-    let who = service::assume(arguments.user.as_deref())?;
+    let who = privileges::become_service(arguments.user.as_deref())?;
     let mut findings = host::findings(config, &who);
     findings.extend(vms::findings(config));
     if arguments.json {

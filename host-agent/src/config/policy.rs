@@ -1,10 +1,10 @@
 //! What each VM may ask for.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use vpapi_counters::catalog::{self, CatalogError, Event};
 use vpapi_snapshot::Identity;
 
-use super::{EventName, Pattern};
+use super::values::{EventName, Pattern, VmUuid};
 use crate::broker::CONNECTIONS_PER_VM;
 
 /// `[policy]`: the permissions of every VM, and rules that change them for some.
@@ -31,7 +31,7 @@ pub struct Policy {
 #[serde(default, deny_unknown_fields)]
 struct Rule {
     name: Option<Pattern>,
-    uuid: Option<String>,
+    uuid: Option<VmUuid>,
     project: Option<Pattern>,
     serve: Option<bool>,
     events: Option<Vec<Allowed>>,
@@ -47,12 +47,21 @@ struct Rule {
 
 /// An entry of `events`. There are no patterns and no list of forbidden names, because an event
 /// has many names and a raw code.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 enum Allowed {
     Everything,
-    /// `None` if this host lacks the event.
-    Event(Option<Event>),
+    /// Its name, and `None` if this host lacks the event.
+    Event(String, Option<Event>),
+}
+
+impl From<Allowed> for String {
+    fn from(allowed: Allowed) -> Self {
+        match allowed {
+            Allowed::Everything => "*".into(),
+            Allowed::Event(name, _) => name,
+        }
+    }
 }
 
 impl TryFrom<String> for Allowed {
@@ -63,12 +72,13 @@ impl TryFrom<String> for Allowed {
             return Ok(Self::Everything);
         }
         let EventName(name) = name.try_into()?;
-        Ok(Self::Event(catalog::resolve(&name).ok()))
+        let event = catalog::resolve(&name).ok();
+        Ok(Self::Event(name, event))
     }
 }
 
 /// What policy says about one VM.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Permissions {
     /// Whether the broker talks to it at all.
     pub serve: bool,
@@ -120,7 +130,7 @@ impl Rule {
         let projects = || vm.project.iter().chain(&vm.project_id);
         let has_uuid = |uuid: &str| vm.uuid.iter().any(|known| known.eq_ignore_ascii_case(uuid));
         self.name.iter().all(|name| name.matches(&vm.name))
-            && self.uuid.iter().all(|uuid| has_uuid(uuid.trim()))
+            && self.uuid.iter().all(|uuid| has_uuid(&uuid.0))
             && (self.project.iter()).all(|project| projects().any(|name| project.matches(name)))
     }
 }
@@ -133,7 +143,7 @@ impl Permissions {
             return true;
         }
         let allowed = self.events.iter().flat_map(|allowed| match allowed {
-            Allowed::Event(Some(event)) => event.terms.as_slice(),
+            Allowed::Event(_, Some(event)) => event.terms.as_slice(),
             _ => &[],
         });
         catalog::resolve(name).is_ok_and(|event| {
@@ -176,6 +186,30 @@ mod tests {
         assert_eq!(found("web", Some("guests")), (2, false));
         assert_eq!(found("hpc-1", None), (6, true));
         assert_eq!(found("hpc-1", Some("guests")), (6, false));
+    }
+
+    #[test]
+    fn a_rule_that_can_match_nothing_is_an_error() {
+        let parse = |line| Config::parse(&format!("version = 1\n[[policy.rule]]\n{line}"));
+        for line in [
+            "name = ''",
+            "project = ' '",
+            "uuid = '5f0c*'",
+            "uuid = 'web'",
+            "uuid = '5f0c1d2e-3a4b'",
+        ] {
+            let error = parse(line).unwrap_err().to_string();
+            assert!(
+                error.starts_with("line 3") && error.contains("no VM"),
+                "{error}"
+            );
+        }
+        for line in [
+            "uuid = '104'",
+            "uuid = ' 5F0C1D2E-3a4b-4c5d-8e6f-708192a3b4c5 '",
+        ] {
+            parse(line).unwrap();
+        }
     }
 
     #[test]

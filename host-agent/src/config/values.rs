@@ -22,12 +22,38 @@ impl TryFrom<String> for Listen {
 
 /// Text in which `*` stands for anything and `?` for one character.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(from = "String")]
+#[serde(try_from = "String")]
 pub struct Pattern(WildMatch);
 
-impl From<String> for Pattern {
-    fn from(text: String) -> Self {
-        Self(WildMatch::new(&text))
+impl TryFrom<String> for Pattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.trim().is_empty() {
+            return Err("it is empty, so it fits no VM: write \"*\" for any");
+        }
+        Ok(Self(WildMatch::new(&text)))
+    }
+}
+
+/// What a VM's `uuid` can be: a UUID, or its number under Proxmox.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VmUuid(pub String);
+
+impl TryFrom<String> for VmUuid {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let text = text.trim();
+        let digits = text.replace('-', "");
+        let is_uuid = digits.len() == 32 && digits.chars().all(|digit| digit.is_ascii_hexdigit());
+        if !is_uuid && text.parse::<u32>().is_err() {
+            return Err(format!(
+                "no VM can have {text:?}: give a whole UUID, or a number of Proxmox's"
+            ));
+        }
+        Ok(Self(text.to_owned()))
     }
 }
 

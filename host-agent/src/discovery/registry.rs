@@ -22,6 +22,9 @@ use crate::{
 /// The least time between two scans of `/proc`, which any unknown caller can trigger.
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The programs that make connections on a guest's behalf. A dot and a variant may follow.
+const RELAYS: [&str; 4] = ["passt", "pasta", "slirp4netns", "gvproxy"];
+
 /// Why a process that runs a VMM's program is not taken for a VM.
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
@@ -43,6 +46,8 @@ pub struct Scan {
     pub candidates: BTreeMap<i32, Vmm>,
     /// The processes that run any other program, except for the agent.
     pub others: Vec<i32>,
+    /// Those of them that make connections on a guest's behalf.
+    pub relays: Vec<i32>,
     /// How many processes hide their program from the agent.
     pub hidden: usize,
 }
@@ -55,9 +60,16 @@ pub fn scan_proc(config: &DiscoveryConfig, known: impl Fn(i32) -> bool) -> Scan 
         let Some(pid) = pid.filter(|&pid| !known(pid)) else {
             continue;
         };
-        match vmm_of(&entry.path()) {
-            Ok(Some(vmm)) => drop(found.candidates.insert(pid, vmm)),
-            Ok(None) => found.others.push(pid),
+        match program_of(&entry.path()) {
+            Ok(program) => {
+                if RELAYS.contains(&program.split(['.', ' ']).next().unwrap_or_default()) {
+                    found.relays.push(pid);
+                }
+                match Vmm::of_program(&program) {
+                    Some(vmm) => drop(found.candidates.insert(pid, vmm)),
+                    None => found.others.push(pid),
+                }
+            }
             Err(error) => {
                 found.hidden += usize::from(error.kind() == io::ErrorKind::PermissionDenied)
             }
@@ -72,11 +84,13 @@ pub fn scan_proc(config: &DiscoveryConfig, known: impl Fn(i32) -> bool) -> Scan 
     found
 }
 
-fn vmm_of(process: &Path) -> io::Result<Option<Vmm>> {
+fn program_of(process: &Path) -> io::Result<String> {
     let program = fs::read_link(process.join("exe"))?;
     Ok(program
         .file_name()
-        .and_then(|name| Vmm::of_program(name.to_str()?)))
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned())
 }
 
 /// The process that a pid file names, unless the file is older than the process.
@@ -120,6 +134,7 @@ struct Search {
     rejected: HashMap<i32, Ignored>,
     /// As in its [`Scan`].
     others: Vec<i32>,
+    relays: Vec<i32>,
     hidden: usize,
 }
 
@@ -183,6 +198,11 @@ impl Registry {
         (ignored, hidden)
     }
 
+    /// [`Scan::relays`] of the latest search.
+    pub fn relays(&self) -> Vec<i32> {
+        self.search.lock().relays.clone()
+    }
+
     /// How long ago the latest search began. `None` before the first, and during any.
     pub fn age(&self) -> Option<Duration> {
         self.search.try_lock()?.began.map(|began| began.elapsed())
@@ -206,6 +226,7 @@ impl Registry {
         }
         let scan = scan_proc(config, |pid| self.vms.lock().contains_key(&pid));
         search.others = scan.others;
+        search.relays = scan.relays;
         search.hidden = scan.hidden;
         let logged = std::mem::take(&mut search.rejected);
         let mut new = Vec::new();
@@ -250,7 +271,7 @@ impl Registry {
         let mut users = Vec::new();
         if !matches!(vmm, Vmm::Declared(_)) {
             // The id may have been reused between the scan and the opening of the pidfd.
-            let same = vmm_of(process.folder())?.as_ref() == Some(&vmm);
+            let same = Vmm::of_program(&program_of(process.folder())?).as_ref() == Some(&vmm);
             if !same || !Descriptors::read("/".as_ref(), process.folder())?.kvm {
                 return Err(Rejection::NoKvm);
             }

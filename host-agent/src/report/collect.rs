@@ -1,14 +1,15 @@
-//! Takes a snapshot. Nothing is read for the operator until one is asked for.
+//! Takes a snapshot.
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use nix::time::ClockId;
 use tokio::{runtime::Handle, task::JoinError};
-use vpapi_counters::host::Topology;
+use vpapi_counters::host::{Resctrl, Topology};
+use vpapi_counters::steal;
 use vpapi_snapshot::{self as shown, Place, Seen, Snapshot, State};
 
 use super::own_cost;
@@ -16,34 +17,66 @@ use crate::{
     agent::Agent,
     monitor,
     units::nanos,
-    vm::{Layout, Namespaces, Vm},
+    vm::{self, Layout, Namespaces, Vm},
 };
 
 /// A VM counts as paused if no vCPU has run for this long.
 const PAUSED_FOR: Duration = Duration::from_millis(20);
 
-/// The host and its VMs as of now.
-pub async fn snapshot(agent: &Arc<Agent>) -> Result<Snapshot, JoinError> {
+/// The history has a snapshot at least this often.
+const HISTORY_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Takes the snapshots that nobody else asks for, if there is an operator's socket to ask about them on.
+pub async fn keep_history(agent: Arc<Agent>) -> Result<(), JoinError> {
+    while agent.config().operator.is_some() {
+        let latest_ns = agent.history.lock().latest_ns();
+        let age = latest_ns.map(|ns| Duration::from_nanos(monotonic_ns() - ns));
+        match age.and_then(|age| HISTORY_INTERVAL.checked_sub(age)) {
+            Some(wait) => tokio::time::sleep(wait).await,
+            None => {
+                agent.refresh_now().await?;
+                snapshot(&agent, false).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn monotonic_ns() -> u64 {
+    ClockId::CLOCK_MONOTONIC
+        .now()
+        .map_or(0, |now| nanos(now.into()))
+}
+
+/// The host and the VMs that the latest search found, as of now. To `explain`, it reads more.
+pub async fn snapshot(agent: &Arc<Agent>, explain: bool) -> Result<Snapshot, JoinError> {
     // One at a time, so that readers cannot take all the threads from the broker.
     static LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let guard = LOCK.lock().await;
     let agent = agent.clone();
     tokio::task::spawn_blocking(move || {
         let _turn = guard;
-        collect(&agent)
+        let mut snapshot = collect(&agent, explain);
+        if agent.config().operator.is_some()
+            && let Err(error) = agent.history.lock().add(&mut snapshot)
+        {
+            tracing::warn!("cannot keep a snapshot: {error}");
+        }
+        snapshot
     })
     .await
 }
 
-fn collect(agent: &Arc<Agent>) -> Snapshot {
-    agent.refresh();
+fn collect(agent: &Arc<Agent>, explain: bool) -> Snapshot {
     let began = Instant::now();
-    let monotonic_ns = ClockId::CLOCK_MONOTONIC
-        .now()
-        .map_or(0, |now| nanos(now.into()));
+    let monotonic_ns = monotonic_ns();
+    let broker = agent.broker.report();
+    let busy_ns: HashMap<_, _> = broker.busy_ns.into_iter().collect();
+    let has_resctrl = Resctrl::is_mounted("/".as_ref());
     let ask_vmm = agent.config().discovery.ask_vmm;
     let energy = agent.energy();
     let topology = Topology::read("/".as_ref());
+    let hardware = hardware(&topology, has_resctrl);
     let mut namespaces = Namespaces::default();
 
     let mut found = Vec::new();
@@ -51,7 +84,11 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
     let mut counters = 0;
     for vm in agent.registry.vms() {
         let layout = vm.last_layout();
+        vm.broker_ns
+            .fetch_max(busy_ns.get(&vm.id).copied().unwrap_or(0), Relaxed);
         let mut shown = vm.describe(&layout, &topology, &mut namespaces);
+        shown.caches = has_resctrl.then(|| vm.caches(&layout).into());
+        shown.settings = explain.then(|| vm.settings(&layout));
         shown.energy_uj = energy.of_vm(vm.id).into();
         match &agent.blame {
             Some(Ok(blame)) => blame.divide(&vm, &shown),
@@ -62,11 +99,15 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
         counters += layout
             .vcpus
             .iter()
-            .map(|vcpu| vcpu.counters.lock().held().0)
+            .map(|vcpu| vcpu.counters.lock().held())
             .sum::<usize>();
         found.push((vm, layout, shown));
     }
     mark_paused(&mut found);
+    vm::time_frequent_exits(
+        found.iter_mut().map(|(vm, _, shown)| (&**vm, shown)),
+        explain,
+    );
     for answer in answers {
         Handle::current().block_on(answer);
     }
@@ -95,17 +136,43 @@ fn collect(agent: &Arc<Agent>) -> Snapshot {
         version: shown::VERSION,
         monotonic_ns,
         host: rustix::system::uname().nodename().to_string_lossy().into(),
+        hardware,
         agent: shown::Agent {
             metering_counters: counters as u64,
             collection_ns: nanos(began.elapsed()),
             hidden_processes: hidden as u64,
             tracing,
-            ..own_cost::read(agent)
+            ..own_cost::read(agent, broker.stats)
         },
         energy: energy.host.clone(),
         vms,
         ignored,
         ended: Vec::new(),
+    }
+}
+
+fn hardware(topology: &Topology, has_resctrl: bool) -> shown::Hardware {
+    let mut cpus = Vec::new();
+    // If this fails, no CPU is shown.
+    let _ = steal::read(|line| {
+        if let Some((&number, place)) = line.cpu.and_then(|cpu| topology.0.get_key_value(&cpu)) {
+            cpus.push(shown::HostCpu {
+                number,
+                core: place.core,
+                cache: place.cache,
+                node: place.node,
+                busy_ns: line.busy_ns,
+            });
+        }
+    });
+    shown::Hardware {
+        cpus,
+        caches: if has_resctrl {
+            vm::caches_of_host()
+        } else {
+            Vec::new()
+        },
+        pressure: vm::pressure_of_host().ok(),
     }
 }
 
@@ -180,8 +247,16 @@ mod tests {
 
     #[test]
     fn only_a_sibling_shares_a_core() {
-        let cpus =
-            [(0, 0), (1, 1), (2, 0), (3, 1)].map(|(cpu, core)| (cpu, Cpu { core, node: None }));
+        let cpus = [(0, 0), (1, 1), (2, 0), (3, 1)].map(|(cpu, core)| {
+            (
+                cpu,
+                Cpu {
+                    core,
+                    node: None,
+                    cache: None,
+                },
+            )
+        });
         let mut vms = [vm(1, "a", 0), vm(2, "b", 2), vm(3, "c", 1), vm(4, "d", 1)];
         mark_shared_cores(&mut vms, &Topology(cpus.into()));
         assert_eq!(

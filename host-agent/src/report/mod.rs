@@ -5,5 +5,5 @@ mod exposition;
 mod own_cost;
 mod prometheus;
 
-pub use collect::{make_names_unique, snapshot};
+pub use collect::{keep_history, make_names_unique, snapshot};
 pub use prometheus::render;

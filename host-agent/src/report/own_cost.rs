@@ -3,30 +3,38 @@
 use std::{fs, sync::atomic::Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
-use vpapi_counters::clock;
 
-use crate::agent::Agent;
+use crate::{agent::Agent, broker::Stats, discovery::Process, units::nanos};
 
-pub(super) fn read(agent: &Agent) -> vpapi_snapshot::Agent {
-    let broker = agent.broker.stats();
-    let cpu_ns = clock::process();
-    let memory = fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = memory
-        .split(' ')
-        .nth(1)
-        .and_then(|pages| pages.parse::<u64>().ok());
+/// A process's CPU time, its resident memory and its descriptors.
+fn cost(pid: i32) -> Option<[u64; 3]> {
+    let process = Process::open(pid).ok()?;
+    let memory = fs::read_to_string(process.folder().join("statm")).ok()?;
+    let pages: u64 = memory.split(' ').nth(1)?.parse().ok()?;
+    let folder = process.folder().join("fd");
     // Since Linux 6.2, the folder's size is its number of entries.
-    let descriptors = fs::metadata("/proc/self/fd")
-        .map(|folder| folder.len())
-        .ok();
-    let listed = || fs::read_dir("/proc/self/fd").map_or(0, |entries| entries.count() as u64);
+    let descriptors = match fs::metadata(&folder).ok()?.len() {
+        0 => fs::read_dir(&folder).map_or(0, |entries| entries.count() as u64),
+        count => count,
+    };
+    Some([
+        nanos(process.cpu_time().ok()?),
+        pages * rustix::param::page_size() as u64,
+        descriptors,
+    ])
+}
+
+/// For both processes together.
+pub(super) fn read(agent: &Agent, broker: Stats) -> vpapi_snapshot::Agent {
+    let pids = [std::process::id().cast_signed(), agent.broker.pid()];
+    let [of_main, of_broker] = pids.map(|pid| cost(pid).unwrap_or_default());
+    let [cpu_ns, resident_bytes, descriptors] =
+        std::array::from_fn(|at| of_main[at] + of_broker[at]);
     vpapi_snapshot::Agent {
         release: env!("CARGO_PKG_VERSION").to_owned(),
         cpu_ns,
-        resident_bytes: pages.unwrap_or_default() * rustix::param::page_size() as u64,
-        descriptors: descriptors
-            .filter(|&count| count > 0)
-            .unwrap_or_else(listed),
+        resident_bytes,
+        descriptors,
         descriptor_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         reload_failed: agent.reload_failed.load(Relaxed),
         sessions: broker.sessions as u64,

@@ -17,6 +17,7 @@ const CULPRITS: (usize, u64) = (3, 10_000_000);
 pub fn render(snapshot: &Snapshot, per_vcpu: bool) -> String {
     let mut page = Page::default();
     agent(&mut page, &snapshot.agent, snapshot.vms.len());
+    host(&mut page, snapshot);
     if let Some(measured) = snapshot.energy.value() {
         energy(&mut page, measured);
     }
@@ -71,8 +72,19 @@ fn agent(page: &mut Page, agent: &Agent, vms: usize) {
     }
     if let Some(tracing) = agent.tracing {
         page.put(("agent_blame_switches_total", "Context switches that were traced"), &none, Whole(tracing.switches));
-        page.put(("agent_blame_traced_seconds_total", "Time in which the scheduler was traced"), &none, Nano(tracing.traced_ns));
+        page.put(("agent_blame_traced_seconds_total", "Time in which the scheduler was traced, as a mean over the CPUs"), &none, Nano(tracing.traced_ns));
         page.put(("agent_blame_skipped_seconds_total", "Time in which it was not, since switches came too fast"), &none, Nano(tracing.skipped_ns));
+    }
+}
+
+#[rustfmt::skip]
+fn host(page: &mut Page, snapshot: &Snapshot) {
+    let none = Labels::default();
+    page.put(("host_info", "The host's own name, which no relabelling changes"), &none.with("host_name", &snapshot.host), Whole(1));
+    let cpus = &snapshot.hardware.cpus;
+    if !cpus.is_empty() {
+        page.put(("host_cpus", "The host's CPUs that are online"), &none, Whole(cpus.len() as u64));
+        page.put(("host_busy_seconds_total", "Time for which they ran anything, by clock ticks"), &none, Nano(cpus.iter().map(|cpu| cpu.busy_ns).sum()));
     }
 }
 
@@ -146,7 +158,7 @@ fn gauges(page: &mut Page, labels: &Labels, vm: &Vm) {
 fn blame(page: &mut Page, labels: &Labels, vm: &Vm, running: &[Vm]) {
     let Some(blame) = vm.blame.as_ref().and_then(|blame| seen(page, labels, "blame", blame)) else { return };
     for cause in StealCause::ALL {
-        page.put(("vm_steal_by_cause_seconds_total", "Steal since the agent found the VM, by its cause"), &labels.with("cause", cause.name()), Nano(blame.steal_ns.of(cause)));
+        page.put(("vm_steal_by_cause_seconds_total", "Steal while an agent traced the VM, by its cause"), &labels.with("cause", cause.name()), Nano(blame.steal_ns.of(cause)));
     }
     page.put(("vm_steal_caused_seconds_total", "Steal that this VM has caused others, each divided by its number of vCPUs"), labels, Nano(blame.caused_ns));
     page.put_histogram(("vm_wait_seconds", "How long a vCPU waited for a host CPU, each time that this was traced"), labels, &blame.waits);
@@ -159,6 +171,15 @@ fn blame(page: &mut Page, labels: &Labels, vm: &Vm, running: &[Vm]) {
 
 #[rustfmt::skip]
 fn totals(page: &mut Page, labels: &Labels, vm: &Vm) {
+    page.put(("vm_agent_seconds_total", "Time that the agent has spent on this VM's counts and requests"), labels, Nano(vm.agent_ns));
+    if let Some(caches) = vm.caches.as_ref().and_then(|caches| seen(page, labels, "cache", caches)) {
+        if let Some(bytes) = caches.iter().filter_map(|used| used.occupancy_bytes).reduce(u64::saturating_add) {
+            page.put(("vm_cache_bytes", "What the VM has in L3 caches, by resctrl"), labels, Whole(bytes));
+        }
+        if let Some(bytes) = vm.traffic_bytes(|_| true) {
+            page.put(("vm_memory_traffic_bytes_total", "Its traffic between L3 caches and memory, by resctrl"), labels, Whole(bytes));
+        }
+    }
     if let Some(memory) = seen(page, labels, "memory", &vm.memory) {
         page.put(("vm_major_faults_total", "The VMM's page faults that waited for a disk"), labels, Whole(memory.major_faults));
     }

@@ -16,7 +16,7 @@ use vpapi_protocol::page::{self, word};
 
 use super::arch;
 use super::guest::TinyGuest;
-use crate::broker::{Page, Probe, RING_RECORDS, Sink, Tracepoints};
+use crate::broker::{LoadedProgram, Page, Placement, Probe, RING_RECORDS, Sink, Tracepoints};
 use crate::pmu;
 
 /// The iterations of the guest's two loops: one before its mark instruction, and one after it.
@@ -73,7 +73,7 @@ impl Recorder {
         let mut probe =
             Probe::open(vcpu, tracepoints, &mut seen).context("cannot sample kvm_exit")?;
         for (counter, &domain) in domains.iter().enumerate() {
-            (probe.add(counter, (event, domain), None, &mut seen))
+            (probe.add(counter, (event, domain), Placement::Fixed, &mut seen))
                 .context("cannot open a guest-only counter: see `vpapi-agent check`")?;
         }
         Ok(Self { probe, seen })
@@ -161,7 +161,7 @@ pub(super) fn marks(kvm: &Kvm) -> Result<Outcome> {
 
 /// The BPF program answers the mark in a shared page, with the count up to it.
 pub(super) fn shared_page(kvm: &Kvm) -> Result<Outcome> {
-    if let Some(cause) = Page::obstacle() {
+    if let Some(cause) = LoadedProgram::obstacle() {
         return Ok((
             true,
             format!("not used, so each read takes a request: {cause}"),
@@ -171,7 +171,7 @@ pub(super) fn shared_page(kvm: &Kvm) -> Result<Outcome> {
     file.set_len(page::BYTES as u64)?;
     let mut guest = TinyGuest::new(kvm, Domain::USER, ITERATIONS)?;
     let recorder = Recorder::open(INSTRUCTIONS, &[Domain::USER])?;
-    let mut page = Page::new(&file)?;
+    let mut page = Page::new(&file, LoadedProgram::maps)?;
     page.follow_vcpus(&[recorder.probe.vcpu])?;
     page.follow_counters(std::slice::from_ref(&recorder.probe))?;
     page.grant(0, &[0]);

@@ -97,9 +97,7 @@ impl Peer {
             let mut searched = LOCK.lock().await;
             if searched.is_none_or(|began| began < asked) {
                 *searched = Some(Instant::now());
-                let searcher = agent.clone();
-                let search = tokio::task::spawn_blocking(move || searcher.refresh());
-                if let Err(error) = search.await {
+                if let Err(error) = agent.refresh_now().await {
                     tracing::error!("the search for VMs failed: {error}");
                 }
             }

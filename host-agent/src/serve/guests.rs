@@ -1,23 +1,18 @@
 //! The sockets on which guests reach the broker.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{collections::HashMap, io, os::fd::AsFd, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_vsock::{VsockAddr, VsockListener};
 use vpapi_protocol::Address;
 
 use super::{
     accept::{BACKLOG, back_off},
-    broker_guest::BrokerGuest,
     callers::Peer,
+    questions,
     socket_file::SocketFile,
 };
-use crate::{agent::Agent, broker::Caller, heap};
+use crate::agent::Agent;
 
 /// In a guest, a lower source port takes `CAP_NET_BIND_SERVICE`.
 const FIRST_UNPRIVILEGED_PORT: u32 = 1024;
@@ -81,7 +76,7 @@ impl GuestListener {
 
     fn admit<S>(&self, agent: &Arc<Agent>, stream: S, peer: Peer, origin: u32, privileged: bool)
     where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        S: AsFd + Send + 'static,
     {
         // The limit is only for unknown callers, since many VMMs may run as one user.
         let known = peer.among_known(agent);
@@ -102,20 +97,10 @@ impl GuestListener {
                     *count > 0
                 });
             }
-            let connections = vm.as_ref().ok().map(|vm| vm.connections.clone());
-            if let Some(count) = &connections {
-                count.fetch_add(1, Relaxed);
+            let vm = vm.and_then(|vm| questions::admit(&agent, &vm));
+            if let Err(error) = agent.broker.serve(stream.as_fd(), vm, privileged) {
+                tracing::warn!("the broker does not take a connection: {error}");
             }
-            let guest = vm.and_then(|vm| BrokerGuest::admit(agent.clone(), vm));
-            agent
-                .broker
-                .clone()
-                .serve(stream, Caller { guest, privileged })
-                .await;
-            if let Some(count) = &connections {
-                count.fetch_sub(1, Relaxed);
-            }
-            heap::shrink_soon();
         });
     }
 }

@@ -1,7 +1,6 @@
 //! `/metrics` and `/healthz`, over HTTP.
 
 use std::{
-    fs,
     io::{self, Write},
     net::SocketAddr,
     sync::Arc,
@@ -18,14 +17,14 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::accept::{Clients, back_off};
-use crate::{
-    agent::Agent,
-    discovery::{Descriptors, Vmm},
-    report,
-};
+use super::relayed::comes_from_a_guest;
+use crate::{agent::Agent, report};
+
+const FORBIDDEN: &str = "HTTP/1.0 403 Forbidden\r\n\r\nthese metrics are not for guests\n";
 
 /// The socket that Prometheus scrapes.
 pub struct MetricsListener(TcpListener);
@@ -53,13 +52,18 @@ impl MetricsListener {
     }
 }
 
-async fn serve_connection(agent: Arc<Agent>, stream: TcpStream) -> io::Result<()> {
+async fn serve_connection(agent: Arc<Agent>, mut stream: TcpStream) -> io::Result<()> {
     let ports = (stream.peer_addr()?.port(), stream.local_addr()?.port());
+    agent.refresh_now().await?;
+    // This process reads no byte of a guest's.
+    if tokio::task::block_in_place(|| comes_from_a_guest(&agent, ports)) {
+        return stream.write_all(FORBIDDEN.as_bytes()).await;
+    }
     let service = service_fn(|request| {
         let agent = agent.clone();
         async move {
             let (status, text) = match (request.method(), request.uri().path()) {
-                (&Method::GET | &Method::HEAD, "/metrics") => metrics(&agent, ports).await,
+                (&Method::GET | &Method::HEAD, "/metrics") => metrics(&agent).await,
                 (&Method::GET | &Method::HEAD, "/healthz") => (StatusCode::OK, "ok\n".into()),
                 (_, "/metrics" | "/healthz") => {
                     (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
@@ -101,20 +105,14 @@ fn respond(
     response.body(body.into()).map_err(io::Error::other)
 }
 
-async fn metrics(agent: &Arc<Agent>, ports: (u16, u16)) -> (StatusCode, String) {
-    let Ok(mut snapshot) = report::snapshot(agent).await else {
+async fn metrics(agent: &Arc<Agent>) -> (StatusCode, String) {
+    let Ok(mut snapshot) = report::snapshot(agent, false).await else {
         return (
             StatusCode::INTERNAL_SERVER_ERROR,
             "the agent could not take its readings\n".into(),
         );
     };
     tokio::task::block_in_place(|| {
-        if comes_from_a_guest(agent, ports) {
-            return (
-                StatusCode::FORBIDDEN,
-                "these metrics are not for guests\n".into(),
-            );
-        }
         let per_vcpu = agent
             .config()
             .metrics
@@ -124,42 +122,5 @@ async fn metrics(agent: &Arc<Agent>, ports: (u16, u16)) -> (StatusCode, String) 
         // A VM that ended just now may be in both lists.
         (snapshot.vms).retain(|vm| snapshot.ended.iter().all(|ended| ended.id != vm.id));
         (StatusCode::OK, report::render(&snapshot, per_vcpu))
-    })
-}
-
-/// QEMU's user-mode network, its default, lets a guest connect to the host's loopback. Such a
-/// connection, from one of these ports to the other, is a socket of the VMM's.
-fn comes_from_a_guest(agent: &Agent, ports: (u16, u16)) -> bool {
-    let mut vms = agent.registry.vms();
-    vms.retain(|vm| {
-        let has_user_network = vm.command.other_nics.iter().any(|(_, kind)| kind == "user");
-        vm.vmm == Vmm::Qemu && (has_user_network || vm.last_layout().descriptors.taps.is_empty())
-    });
-    if vms.is_empty() {
-        return false;
-    }
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
-    let inodes: Vec<_> = tables
-        .iter()
-        .flatten()
-        .flat_map(|table| inodes(table, ports))
-        .collect();
-    let mut held = vms
-        .iter()
-        .flat_map(|vm| Descriptors::read("/".as_ref(), vm.process.folder()));
-    // A socket that its owner has closed has no inode, and could have been anybody's.
-    inodes.contains(&0) || held.any(|held| inodes.iter().any(|inode| held.sockets.contains(inode)))
-}
-
-fn inodes(table: &str, (from, to): (u16, u16)) -> impl Iterator<Item = u64> {
-    const TIME_WAIT: &str = "06";
-    let from = format!(":{from:04X}");
-    let to = format!(":{to:04X}");
-    table.lines().filter_map(move |line| {
-        let mut fields = line.split_ascii_whitespace().skip(1);
-        let ours = fields.next()?.ends_with(&from)
-            && fields.next()?.ends_with(&to)
-            && fields.next()? != TIME_WAIT;
-        ours.then(|| fields.nth(5)?.parse().ok())?
     })
 }

@@ -1,12 +1,13 @@
 //! The agent's sockets.
 
 mod accept;
-mod broker_guest;
 mod callers;
 mod forwarded;
 mod guests;
 mod metrics;
 mod operator;
+mod questions;
+mod relayed;
 mod socket_file;
 
 pub use forwarded::Forwarded;

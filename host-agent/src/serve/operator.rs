@@ -1,8 +1,12 @@
-//! The operator's socket. Whoever connects gets one snapshot as JSON, and nothing is read.
+//! The operator's socket. Whoever connects writes one query, and gets its snapshots.
 
 use std::{io, path::Path, sync::Arc};
 
-use tokio::{io::AsyncWriteExt, net::UnixStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+use vpapi_snapshot::Query;
 
 use super::{
     accept::{Clients, back_off},
@@ -11,7 +15,9 @@ use super::{
 };
 use crate::{agent::Agent, report};
 
-/// The socket behind `vpapi top` and `vpapi vms`.
+const LONGEST_QUERY: u64 = 1024;
+
+/// The socket behind `vpapi top`, `vms` and `why`.
 pub struct OperatorListener(SocketFile);
 
 impl OperatorListener {
@@ -34,14 +40,21 @@ impl OperatorListener {
 
 async fn answer(agent: Arc<Agent>, mut stream: UnixStream) -> io::Result<()> {
     let peer = Peer::of(&stream);
-    // This comes first, since it finds the VMs.
-    let mut snapshot = report::snapshot(&agent).await?;
+    agent.refresh_now().await?;
     // A VMM that runs as root could be made to forward its guest here.
     if !peer.among_known(&agent).is_empty() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
+    let mut json = Vec::new();
+    (&mut stream)
+        .take(LONGEST_QUERY)
+        .read_to_end(&mut json)
+        .await?;
+    let query: Query = serde_json::from_slice(&json)?;
+    let mut snapshot = report::snapshot(&agent, query.explain).await?;
     report::make_names_unique(&mut snapshot.vms);
-    let json = serde_json::to_vec(&snapshot)?;
+    let mut lines = agent.history.lock().lines(query, snapshot.monotonic_ns)?;
+    serde_json::to_writer(&mut lines, &snapshot)?;
     drop(snapshot);
-    stream.write_all(&json).await
+    stream.write_all(&lines).await
 }

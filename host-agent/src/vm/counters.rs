@@ -1,27 +1,21 @@
 //! The counters of the operator's `[metering]` events on one vCPU.
 //!
-//! They are never pinned, so a vPMU's counters have priority. The broker's are not pinned either,
-//! so these are disabled when the broker needs the room.
+//! They are never pinned, so a vPMU's counters have priority. The broker gets what they leave,
+//! and where it counts the same as one of them, the two share a counter.
 
-use std::io;
+use std::{io, os::fd::OwnedFd};
 
-use perf_event::{Counter, ReadFormat};
 use vpapi_counters::{
-    catalog::{self, Domain, Encoding, Event},
+    catalog::{self, Encoding, Event},
     machine::Machine,
-    perf,
 };
 use vpapi_snapshot::{Count, EventCount, Mode, Seen};
 
-use crate::{
-    config::EventName,
-    pmu,
-    units::{nanos, scale},
-};
+use super::meter_counter::MeterCounter;
+use crate::{broker::Meter, config::EventName, pmu, units::scale};
 
 /// A counter that was enabled this long without getting onto the PMU reads as an error.
 const STARVED_NS: u64 = 100_000_000;
-const YIELDED: &str = "the counters are lent to the guest's own measurements";
 
 /// What is to be counted on a VM.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,10 +33,6 @@ pub struct MeteredEvents {
 pub struct VcpuCounters {
     wanted: MeteredEvents,
     rows: Vec<Row>,
-    /// The thread's run time when the hardware counters were disabled for the broker, if they are.
-    yielded_at: Option<u64>,
-    /// Its run time in all earlier periods in which they were disabled.
-    missed_ns: u64,
 }
 
 struct Row {
@@ -54,7 +44,7 @@ struct Row {
 struct Term {
     weight: i64,
     /// One for each kind of core.
-    counters: Vec<Counter>,
+    counters: Vec<MeterCounter>,
     scaler: MultiplexScaler,
 }
 
@@ -99,56 +89,41 @@ impl VcpuCounters {
             }
         }
         self.wanted = wanted.clone();
-        self.switch_hardware(self.yielded_at.is_none());
     }
 
-    /// How many counters are open, and how many of them take a place on a PMU.
-    pub fn held(&self) -> (usize, usize) {
-        let terms = |row: &Row| row.terms.iter().flatten().count();
-        let all = self.rows.iter().flat_map(|row| row.terms.iter().flatten());
-        let hardware = self.rows.iter().filter(|row| row.mode != Mode::All);
-        (
-            all.map(|term| term.counters.len()).sum(),
-            hardware.map(terms).sum(),
-        )
+    fn counters(&mut self) -> impl Iterator<Item = &mut MeterCounter> {
+        let terms = self
+            .rows
+            .iter_mut()
+            .flat_map(|row| row.terms.iter_mut().flatten());
+        terms.flat_map(|term| &mut term.counters)
     }
 
-    /// Takes the hardware counters off the PMU, or puts them back. `run_ns` is the thread's run time.
-    pub fn set_yielding(&mut self, yielding: bool, run_ns: impl FnOnce() -> u64) {
-        match (self.yielded_at, yielding) {
-            (None, true) => self.yielded_at = Some(run_ns()),
-            (Some(since), false) => {
-                self.missed_ns += run_ns().saturating_sub(since);
-                self.yielded_at = None;
-            }
-            _ => return,
-        }
-        self.switch_hardware(!yielding);
+    /// How many counters are open.
+    pub fn held(&mut self) -> usize {
+        self.counters().count()
     }
 
-    fn switch_hardware(&mut self, on: bool) {
-        let rows = self.rows.iter_mut().filter(|row| row.mode != Mode::All);
-        let terms = rows.flat_map(|row| row.terms.iter_mut().flatten());
-        for counter in terms.flat_map(|term| &mut term.counters) {
-            // This fails only for a descriptor that is no counter.
-            let _ = if on {
-                counter.enable()
-            } else {
-                counter.disable()
-            };
-        }
+    /// Those that take a place on a PMU.
+    pub fn meters(&mut self) -> Vec<Meter> {
+        let meters = self.counters().map(|counter| counter.meter);
+        meters
+            .filter(|meter| !meter.encoding.is_software())
+            .collect()
+    }
+
+    /// Has `meter` read the broker's counter `shared`, or with `None` its own again.
+    pub fn share(&mut self, meter: Meter, shared: Option<OwnedFd>) -> io::Result<()> {
+        let counter = self.counters().find(|counter| counter.meter == meter);
+        counter.ok_or(io::ErrorKind::NotFound)?.share(shared)
     }
 
     /// Each event in each mode.
     pub fn read(&mut self) -> Vec<EventCount> {
-        let yielded = self.yielded_at.is_some();
-        let missed_ns = self.missed_ns;
         let read = |row: &mut Row| {
-            let hardware = row.mode != Mode::All;
             let count = match &mut row.terms {
                 Err(cause) => Seen::hidden(cause),
-                Ok(_) if hardware && yielded => Seen::hidden(YIELDED),
-                Ok(terms) => sum(terms, if hardware { missed_ns } else { 0 }).into(),
+                Ok(terms) => sum(terms).into(),
             };
             EventCount {
                 event: row.event.clone(),
@@ -161,22 +136,7 @@ impl VcpuCounters {
 }
 
 fn open(event: &Event, mode: Mode, thread: i32) -> io::Result<Vec<Term>> {
-    let counter = |&encoding: &Encoding| {
-        let domain = match mode {
-            Mode::GuestUser => Domain::USER,
-            Mode::GuestKernel => Domain::KERNEL,
-            Mode::Host | Mode::All => Domain::ALL,
-        };
-        let in_guest = matches!(mode, Mode::GuestUser | Mode::GuestKernel);
-        perf::builder(encoding, domain)
-            .observe_pid(thread)
-            .exclude_host(in_guest)
-            .exclude_hv(in_guest)
-            .exclude_guest(mode == Mode::Host)
-            .read_format(ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING)
-            .enabled(mode == Mode::All)
-            .build()
-    };
+    let counter = |&encoding: &Encoding| MeterCounter::open(encoding, mode, thread);
     let term = |term: &catalog::Term| {
         Ok(Term {
             weight: term.weight,
@@ -203,17 +163,17 @@ fn explain(error: &io::Error, software: bool) -> String {
     }
 }
 
-fn sum(terms: &mut [Term], missed_ns: u64) -> Result<Count, String> {
+fn sum(terms: &mut [Term]) -> Result<Count, String> {
     let mut value = 0_i128;
     let mut enabled_ns = 0;
     let mut running_ns = u64::MAX;
     for term in terms {
         let mut raw = Count::default();
-        for counter in &mut term.counters {
-            let data = counter.read_full().map_err(|error| error.to_string())?;
-            raw.value += data.count();
-            raw.enabled_ns = raw.enabled_ns.max(data.time_enabled().map_or(0, nanos));
-            raw.running_ns += data.time_running().map_or(0, nanos);
+        for counter in &term.counters {
+            let count = counter.read().map_err(|error| error.to_string())?;
+            raw.value += count.value;
+            raw.enabled_ns = raw.enabled_ns.max(count.enabled_ns);
+            raw.running_ns += count.running_ns;
         }
         let scaled = term
             .scaler
@@ -225,7 +185,7 @@ fn sum(terms: &mut [Term], missed_ns: u64) -> Result<Count, String> {
     }
     Ok(Count {
         value: value.max(0).try_into().unwrap_or(u64::MAX),
-        enabled_ns: enabled_ns + missed_ns,
+        enabled_ns,
         running_ns,
     })
 }
@@ -283,7 +243,7 @@ mod tests {
             obstacle: Some(crate::pmu::MEDIATED),
         };
         counters.configure(&wanted, 0);
-        assert_eq!(counters.held(), (0, 0));
+        assert_eq!(counters.held(), 0);
         let causes: Vec<_> = counters.read().into_iter().map(|row| row.count).collect();
         assert_eq!(causes, vec![Seen::hidden(crate::pmu::MEDIATED); 3]);
     }

@@ -1,7 +1,7 @@
 //! A VM as a snapshot shows it, while it runs and after it has ended.
 
 use vpapi_counters::host::{ExitCounts, TaskStat, Topology};
-use vpapi_snapshot::{self as shown, Count, EventCount, Exits, Place, Seen, State};
+use vpapi_snapshot::{self as shown, EventCount, Exits, Place, Seen, State};
 
 use super::{Layout, Namespaces, Vm, lifetime::Kind, resources};
 
@@ -47,8 +47,16 @@ impl Vm {
             memory: stat.and_then(memory).into(),
             pressure: resources::pressure(group).into(),
             nics: self.nics(layout, namespaces),
+            agent_ns: self.agent_ns(),
             ..self.with_totals(layout, vcpus, shown::Vm::default())
         }
+    }
+
+    /// Where it may run, and what limits it.
+    pub fn settings(&self, layout: &Layout) -> shown::Settings {
+        let threads = layout.vcpus.iter().map(|vcpu| vcpu.thread);
+        let groups: Vec<_> = layout.groups.iter().flatten().collect();
+        resources::settings(threads, &groups, layout.own_group.as_ref())
     }
 
     /// Turns the rest of a snapshot's counters into totals over the VM's life. It keeps a copy, since
@@ -64,11 +72,25 @@ impl Vm {
                 lifetime.advance(name.into(), kind, value);
             }
         }
+        lifetime.advance("agent".into(), Kind::OfAgent, &mut shown.agent_ns);
+        if let Some(Seen::Value(blame)) = &mut shown.blame {
+            lifetime.blame(blame);
+        }
+        if let Seen::Value(exits) = &mut shown.exits {
+            lifetime.advance("exits".into(), Kind::Steady, &mut exits.total);
+        }
+        if let Some(Seen::Value(caches)) = &mut shown.caches {
+            for used in caches {
+                if let Some(bytes) = &mut used.traffic_bytes {
+                    lifetime.advance(format!("traffic {}", used.cache), Kind::Steady, bytes);
+                }
+            }
+        }
         for disk in &mut shown.disks {
             lifetime.disk(disk);
         }
         for nic in &mut shown.nics {
-            let is_older = self.is_persistent(&nic.name);
+            let is_older = !lifetime.has_nic(&nic.name) && self.is_persistent(&nic.name);
             lifetime.nic(
                 nic,
                 if is_older {
@@ -136,12 +158,7 @@ fn sum_events<'a>(vcpus: impl Iterator<Item = &'a shown::Vcpu>) -> Vec<EventCoun
             sums.push(part.clone());
             continue;
         };
-        let add = |a: &Count, b: &Count| Count {
-            value: a.value.saturating_add(b.value),
-            enabled_ns: a.enabled_ns + b.enabled_ns,
-            running_ns: a.running_ns + b.running_ns,
-        };
-        sum.count = Seen::from(sum.count.get().and_then(|a| Ok(add(a, part.count.get()?))));
+        sum.count = Seen::from(sum.count.get().and_then(|a| Ok(*a + *part.count.get()?)));
     }
     sums
 }

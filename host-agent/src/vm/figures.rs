@@ -1,12 +1,10 @@
 //! The figures that a guest reads about itself, as `vm:::NAME`.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use vpapi_counters::host::TaskStat;
+use vpapi_counters::host::{Resctrl, TaskStat};
 use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind};
 use vpapi_snapshot::{Device, DiskIo, NetIo, StealCause, Time};
 
-use super::{Namespaces, Vm};
+use super::{Namespaces, Vm, sharing::Traffic};
 use crate::{config::Permissions, energy::EnergyTotals};
 
 #[derive(Clone, Copy)]
@@ -19,6 +17,7 @@ enum Source {
     Disk(fn(&DiskIo) -> Option<u64>),
     Net(fn(&NetIo) -> Option<u64>),
     Energy,
+    Traffic(fn(Traffic) -> u64),
 }
 
 /// Name, unit, description and source.
@@ -43,21 +42,42 @@ const FIGURES: &[(&str, &str, &str, Source)] = &[
     ("net_rx_packets", "", "Packets that the VM received through its taps", Source::Net(|io| Some(io.rx_packets))),
     ("net_tx_packets", "", "Packets that the VM sent through its taps", Source::Net(|io| Some(io.tx_packets))),
     ("energy_uj", "uJ", "The VM's share of the CPU packages' energy, by a model, in coarse steps", Source::Energy),
+    ("memory_traffic_bytes", "bytes", "The VM's traffic between L3 cache and memory, in steps of a second", Source::Traffic(|traffic| traffic.own_bytes)),
+    ("others_memory_traffic_bytes", "bytes", "That of all others who use the same caches, in steps of a second", Source::Traffic(|traffic| traffic.others_bytes)),
 ];
 
-/// The figures that policy allows.
-pub(crate) fn list(permissions: &Permissions, has_blame: bool) -> Vec<FigureInfo> {
-    let allowed = FIGURES.iter().filter(|figure| match figure.3 {
+/// The numbers of the figures that policy allows.
+pub(crate) fn allowed(permissions: &Permissions, has_blame: bool) -> Vec<usize> {
+    let is_allowed = |&number: &usize| match FIGURES[number].3 {
         Source::Energy => permissions.energy,
         Source::Steal(_) => permissions.blame && has_blame,
+        Source::Traffic(_) => permissions.blame && Resctrl::is_mounted("/".as_ref()),
         _ => true,
-    });
-    let info = |&(name, unit, description, _): &(&str, &str, &str, Source)| FigureInfo {
+    };
+    (0..FIGURES.len()).filter(is_allowed).collect()
+}
+
+/// Describes the figure with this `number`.
+pub(crate) fn info(number: usize) -> Option<FigureInfo> {
+    let &(name, unit, description, _) = FIGURES.get(number)?;
+    Some(FigureInfo {
         name: name.to_owned(),
         description: description.to_owned(),
         unit: unit.to_owned(),
-    };
-    allowed.map(info).collect()
+    })
+}
+
+/// The number of the figure that a guest calls `name`.
+pub(crate) fn number(name: &str) -> Result<usize, Refusal> {
+    let found = FIGURES
+        .iter()
+        .position(|figure| figure.0.eq_ignore_ascii_case(name));
+    found.ok_or_else(|| {
+        Refusal::new(
+            RefusalKind::UnknownEvent,
+            format!("the host has no figure called {name:?}"),
+        )
+    })
 }
 
 /// Reads one figure of `vm`, whose disks and causes of steal are as `disks` and `steal` say.
@@ -65,17 +85,14 @@ pub(crate) fn read(
     vm: &Vm,
     permissions: &Permissions,
     energy: &EnergyTotals,
-    name: &str,
+    number: usize,
     disks: impl FnOnce() -> Result<Vec<Device<DiskIo>>, String>,
     steal: impl FnOnce(StealCause) -> Option<u64>,
 ) -> Result<Figure, Refusal> {
-    let Some(&(name, _, _, source)) = FIGURES
-        .iter()
-        .find(|figure| figure.0.eq_ignore_ascii_case(name))
-    else {
+    let Some(&(name, _, _, source)) = FIGURES.get(number) else {
         return Err(Refusal::new(
-            RefusalKind::UnknownEvent,
-            format!("the host has no figure called {name:?}"),
+            RefusalKind::BadRequest,
+            "there is no such figure",
         ));
     };
     let figure = |estimate| move |value| Figure { value, estimate };
@@ -87,20 +104,21 @@ pub(crate) fn read(
             let time = layout.total_time().map_err(str::to_owned);
             time.map(part).map(figure(is_partial))
         }
-        Source::Steal(_) if !permissions.blame => {
+        Source::Steal(_) | Source::Traffic(_) if !permissions.blame => {
             return Err(Refusal::new(
                 RefusalKind::Forbidden,
-                "the host's policy does not let this VM read the causes of its steal",
+                "the host's policy does not let this VM read what others take from it",
             ));
         }
         Source::Steal(cause) => (steal(cause).map(figure(true)))
             .ok_or_else(|| "its agent does not trace the scheduler ([blame])".to_owned()),
+        Source::Traffic(part) => vm.coarse_traffic().map(part).map(figure(true)),
         Source::Exits => vm.exit_total().map(figure(false)),
         Source::Overhead => TaskStat::read(vm.process.folder())
             .and_then(|stat| vm.host_overhead_ns(&stat))
             .map(figure(true))
             .map_err(|error| error.kind().to_string()),
-        Source::Agent => Ok(figure(true)(vm.agent_ns.load(Relaxed))),
+        Source::Agent => Ok(figure(true)(vm.agent_ns())),
         Source::Disk(part) => disks().and_then(|disks| sum(vm, name, "disk", &disks, part)),
         Source::Net(part) => sum(
             vm,

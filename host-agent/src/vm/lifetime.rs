@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use vpapi_snapshot::{Device, DiskIo, EventCount, NetIo, Seen, Time};
+use vpapi_snapshot::{Blame, Device, DiskIo, EventCount, NetIo, Seen, StealCause, Time};
 
 /// How the counter behind a total behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +91,26 @@ impl Lifetime {
             ];
             self.advance_all(&name, Kind::OfAgent, &mut values.map(Some));
         }
+    }
+
+    pub(super) fn blame(&mut self, blame: &mut Blame) {
+        for cause in StealCause::ALL {
+            let ns = blame.steal_ns.0.entry(cause).or_default();
+            self.advance(format!("cause {}", cause.name()), Kind::OfAgent, ns);
+        }
+        let waits = &mut blame.waits;
+        let values = [&mut blame.caused_ns, &mut waits.count, &mut waits.total_ns];
+        let values = values.into_iter().chain(&mut waits.at_most);
+        self.advance_all(
+            "blame",
+            Kind::OfAgent,
+            &mut Vec::from_iter(values.map(Some)),
+        );
+    }
+
+    /// Whether it has seen this interface before. A counter's kind matters only the first time.
+    pub(super) fn has_nic(&self, name: &str) -> bool {
+        self.0.contains_key(&format!("nic {name} 0"))
     }
 
     pub(super) fn disk(&mut self, disk: &mut Device<DiskIo>) {

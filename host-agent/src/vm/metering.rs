@@ -1,22 +1,11 @@
-//! Applies the `[metering]` configuration to a VM, and frees the PMU when the broker needs it.
-
-use std::time::{Duration, Instant};
+//! Applies the `[metering]` configuration to a VM.
 
 use super::{Vm, counters::MeteredEvents};
-use crate::{config::Config, pmu};
-
-/// How long the broker may take to open its counters, after it has asked for room.
-const BROKER_OPEN_TIME: Duration = Duration::from_secs(2);
+use crate::{broker::Meter, config::Config, pmu};
 
 impl Vm {
-    /// Opens and closes the metering counters as `config` says. Those that were disabled for the
-    /// broker are enabled again if `broker_is_done`.
-    pub fn update_metering(
-        &self,
-        config: &Config,
-        host_obstacle: Option<&'static str>,
-        broker_is_done: bool,
-    ) {
+    /// Opens and closes the metering counters as `config` says.
+    pub fn update_metering(&self, config: &Config, host_obstacle: Option<&'static str>) {
         let layout = self.layout();
         let mut wanted = MeteredEvents::default();
         if !config.metering.events.is_empty()
@@ -26,28 +15,15 @@ impl Vm {
             wanted.modes.extend(&config.metering.modes);
             wanted.obstacle = pmu::obstacle(&self.command, host_obstacle);
         }
-        let mut yielded = self.yielded.lock();
-        yielded.take_if(|since| broker_is_done && since.elapsed() > BROKER_OPEN_TIME);
         for vcpu in &layout.vcpus {
-            vcpu.set_yielding(yielded.is_some());
             vcpu.counters.lock().configure(&wanted, vcpu.thread);
         }
     }
 
-    /// Disables the metering counters, unless `counters` more would fit on the PMU beside them.
-    pub fn make_room(&self, counters: usize) {
+    /// The hardware counters that each of its vCPUs has for that.
+    pub fn meters(&self) -> Vec<Meter> {
         let layout = self.last_layout();
-        let metering = layout
-            .vcpus
-            .iter()
-            .map(|vcpu| vcpu.counters.lock().held().1)
-            .max();
-        if metering.is_some_and(|held| held > 0 && held + counters > pmu::free_counters()) {
-            let mut yielded = self.yielded.lock();
-            *yielded = Some(Instant::now());
-            for vcpu in &layout.vcpus {
-                vcpu.set_yielding(true);
-            }
-        }
+        let first = layout.vcpus.first();
+        first.map_or(Vec::new(), |vcpu| vcpu.counters.lock().meters())
     }
 }

@@ -3,14 +3,17 @@
 mod counters;
 mod description;
 mod disks;
+mod exit_timing;
 mod exits;
 pub(crate) mod figures;
 mod layout;
 mod lifetime;
+mod meter_counter;
 mod metering;
 mod monitor_state;
 mod network;
 mod resources;
+mod sharing;
 mod totals;
 mod vcpu;
 
@@ -19,16 +22,19 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Instant, SystemTime},
+    time::SystemTime,
 };
 
+pub use exit_timing::time_frequent_exits;
 pub use exits::{LOCKED_DOWN, is_locked_down};
 pub use layout::Layout;
 pub use lifetime::Lifetime;
 pub use network::Namespaces;
 use parking_lot::Mutex;
+pub use resources::pressure_of_host;
+pub use sharing::caches_of_host;
 pub use vcpu::Vcpu;
 use vpapi_counters::host::{Cgroup, KvmDebugStats, TaskStat};
 
@@ -56,18 +62,18 @@ pub struct Vm {
     layout: Mutex<layout::Cache>,
     debug_stats: Mutex<Option<KvmDebugStats>>,
     totals: Mutex<totals::Totals>,
+    exit_timing: Mutex<exit_timing::ExitTiming>,
+    traffic: Mutex<sharing::TrafficAccount>,
     pub(crate) lifetime: Mutex<Lifetime>,
     /// Whether a quota has been seen to hold it back.
     pub(crate) was_throttled: AtomicBool,
     last_shown: Mutex<vpapi_snapshot::Vm>,
-    /// When its metering counters were last disabled for the broker, if they still are.
-    yielded: Mutex<Option<Instant>>,
     /// What its VMM has said of its disks.
     pub(crate) monitor: Mutex<monitor_state::MonitorState>,
-    /// How many connections its guest has to the broker.
-    pub connections: Arc<AtomicUsize>,
-    /// For about how long the broker has worked for it.
-    pub agent_ns: AtomicU64,
+    /// For about how long the broker's process has worked for it.
+    pub broker_ns: AtomicU64,
+    /// For how long the main process has worked on the broker's questions about it.
+    pub answering_ns: AtomicU64,
 }
 
 impl Vm {
@@ -86,13 +92,14 @@ impl Vm {
             layout: Mutex::default(),
             debug_stats: Mutex::default(),
             totals: Mutex::default(),
+            exit_timing: Mutex::default(),
+            traffic: Mutex::default(),
             lifetime: Mutex::default(),
             was_throttled: AtomicBool::default(),
             last_shown: Mutex::default(),
-            yielded: Mutex::default(),
             monitor: Mutex::default(),
-            connections: Arc::default(),
-            agent_ns: AtomicU64::new(0),
+            broker_ns: AtomicU64::new(0),
+            answering_ns: AtomicU64::new(0),
         };
         vm.layout.lock().inspect(&vm.sources())?;
         Ok(vm)
@@ -137,6 +144,13 @@ impl Vm {
     /// Whether its VMM runs and discovery still trusts it.
     pub fn is_open(&self) -> bool {
         self.layout.lock().is_open() && self.process.is_alive()
+    }
+
+    /// For about how long the agent has worked for its guest.
+    pub fn agent_ns(&self) -> u64 {
+        self.broker_ns
+            .load(Relaxed)
+            .saturating_add(self.answering_ns.load(Relaxed))
     }
 
     /// Each vCPU's thread, and its steal so far.

@@ -1,9 +1,10 @@
-//! A VM's memory, and the time for which it was stalled.
+//! A VM's memory, its limits, and the time for which it was stalled.
 
-use std::{io, path::Path};
+use std::{collections::BTreeSet, io, path::Path};
 
-use vpapi_counters::host::{Cgroup, TaskMemory, TaskStat};
-use vpapi_snapshot::{Memory, Pressure};
+use vpapi_counters::affinity;
+use vpapi_counters::host::{Cgroup, TaskMemory, TaskStat, stalled_ns};
+use vpapi_snapshot::{Limit, Memory, Pressure, Settings};
 
 use crate::discovery::Process;
 
@@ -44,9 +45,42 @@ pub(super) fn memory(
 
 pub(super) fn pressure(group: Option<&Cgroup>) -> io::Result<Pressure> {
     let group = group.ok_or(io::Error::other(SHARED))?;
+    stalls(|resource| group.stalled_ns(resource))
+}
+
+/// The time in which any of the host's tasks was stalled.
+pub fn pressure_of_host() -> io::Result<Pressure> {
+    stalls(|resource| stalled_ns(&Path::new("/proc/pressure").join(resource)))
+}
+
+fn stalls(of: impl Fn(&str) -> io::Result<u64>) -> io::Result<Pressure> {
     Ok(Pressure {
-        cpu_ns: group.stalled_ns("cpu")?,
-        memory_ns: group.stalled_ns("memory")?,
-        io_ns: group.stalled_ns("io")?,
+        cpu_ns: of("cpu")?,
+        memory_ns: of("memory")?,
+        io_ns: of("io")?,
     })
+}
+
+/// For a VM with these vCPU `threads`, which are in the `groups`.
+pub(super) fn settings(
+    threads: impl Iterator<Item = i32>,
+    groups: &[&Cgroup],
+    own: Option<&Cgroup>,
+) -> Settings {
+    let cpus: BTreeSet<_> = threads.flat_map(affinity::of).flatten().collect();
+    let limit = |files: &[&str]| {
+        let (file, value) = groups.iter().find_map(|group| group.limit(files))?;
+        let file = file.display().to_string();
+        Some(Limit { file, value })
+    };
+    Settings {
+        cpus: cpus.into_iter().collect(),
+        cgroup: own.map(|group| group.folder().display().to_string()),
+        memory_by_node: own
+            .and_then(|group| group.bytes_by_node().ok())
+            .unwrap_or_default(),
+        cpu_limit: limit(&["cpu.max"]),
+        memory_limit: limit(&["memory.high", "memory.max"]),
+        io_limit: limit(&["io.max"]),
+    }
 }

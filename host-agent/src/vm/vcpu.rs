@@ -121,13 +121,6 @@ impl Vcpu {
         TaskStat::read_again(&self.stat).map(|stat| stat.cpu)
     }
 
-    /// Disables its metering counters for the broker, or enables them again.
-    pub(super) fn set_yielding(&self, yielding: bool) {
-        self.counters
-            .lock()
-            .set_yielding(yielding, || self.time().unwrap_or_default().run_ns);
-    }
-
     /// Whether the latest [`Vcpu::time`] failed.
     pub(super) fn has_ended(&self) -> bool {
         self.ended.load(Relaxed)

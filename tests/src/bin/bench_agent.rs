@@ -41,12 +41,16 @@ fn main() -> Result<()> {
         let agent = LocalAgent::start(&config, &vms.iter().collect::<Vec<_>>(), &[])?;
         let held = agent.snapshot()?.agent;
         let status = |key: &str| {
-            let status = fs::read_to_string(format!("/proc/{}/status", agent.pid()))?;
-            let line = status
-                .lines()
-                .find_map(|line| line.strip_prefix(key))
-                .context("no such key")?;
-            anyhow::Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1.024)
+            let mut kilobytes = 0.0;
+            for pid in [agent.pid(), agent.broker_pid()?] {
+                let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+                let line = status
+                    .lines()
+                    .find_map(|line| line.strip_prefix(key))
+                    .context("no such key")?;
+                kilobytes += line.trim_end_matches("kB").trim().parse::<f64>()? * 1.024;
+            }
+            anyhow::Ok(kilobytes)
         };
         let scrape = || {
             let began = Instant::now();

@@ -216,7 +216,7 @@ fn a_guest_that_abuses_its_page_harms_no_other_and_learns_nothing_forbidden() ->
     drop(sets);
 
     let resident_kib = || -> Result<u64> {
-        let script = format!("awk '/RssAnon/ {{print $2}}' /proc/{}/status", agent.pid());
+        let script = "awk '/RssAnon/ {print $2}' /proc/$(pidof vpapi-broker)/status";
         Ok(host.check(Cmd::sh(script))?.trim().parse()?)
     };
     let before = resident_kib()?;

@@ -72,7 +72,11 @@ fn a_noisy_vm_is_refused_and_leaves_nothing_behind() -> Result<()> {
         current: cap,
         maximum: cap,
     };
-    prlimit(Pid::from_raw(agent.pid().try_into()?), Resource::Data, cap)?;
+    prlimit(
+        Pid::from_raw(agent.broker_pid()?.try_into()?),
+        Resource::Data,
+        cap,
+    )?;
     assert!(is_served(&socket)? && greet(&agent)?.is_ok());
     let at_rest = || {
         let agent = agent.snapshot()?.agent;

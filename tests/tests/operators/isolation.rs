@@ -91,7 +91,8 @@ fn a_rogue_guest_does_not_hurt_a_quiet_one() -> Result<()> {
     restart_agent(&mut lab, &format!("[policy]\nconnections = {CONNECTIONS}"))?;
     let cap = "mkdir /sys/fs/cgroup/agent; cd /sys/fs/cgroup/agent
                echo +memory > ../cgroup.subtree_control; echo 64M > memory.max; echo $1 > cgroup.procs";
-    (lab.host).check(Cmd::sh(format!("set -e; {cap}")).arg(lab.agent.pid().to_string()))?;
+    let broker = lab.host.check(command("pidof vpapi-broker"))?;
+    (lab.host).check(Cmd::sh(format!("set -e; {cap}")).arg(broker.trim()))?;
     for (rank, guest) in [("first", &lab.plain), ("last", &lab.vpmu)] {
         (lab.host).check(command(&format!("priority {rank} {}", guest.pid()?)))?;
     }
@@ -119,7 +120,7 @@ fn a_rogue_guest_does_not_hurt_a_quiet_one() -> Result<()> {
         // Its resident size also grows by each page of code that has run once.
         let status = lab.host.check(command(&format!(
             "grep RssAnon /proc/{}/status",
-            lab.agent.pid()
+            broker.trim()
         )))?;
         let kib: u64 = status
             .split_whitespace()

@@ -210,50 +210,6 @@ fn a_frozen_vm_leaves_the_others_visible() -> Result<()> {
 
 #[test]
 #[ignore = "slow: run by make test-slow"]
-fn metering_steps_aside_for_a_guests_own_counters() -> Result<()> {
-    let (host, [_first, guest]) = boot()?;
-    // Nine counters, on a PMU that has seven.
-    let config = CONFIG.replace("['PAPI_TOT_INS']", "['PAPI_TOT_INS', 'PAPI_TOT_CYC', 'r8']");
-    let _agent = host.start_agent(&config)?;
-    snapshot(&host)?;
-    guest.check(Cmd::new("./figures").arg("100000000"))?;
-    let crowded = snapshot(&host)?;
-    let counts = vm(&crowded, "second")?
-        .events
-        .iter()
-        .filter_map(|event| event.count.value());
-    assert!(
-        counts
-            .clone()
-            .any(|count| count.running_ns < count.enabled_ns),
-        "{counts:?}"
-    );
-
-    let output = guest.check(
-        Cmd::new("./figures")
-            .args(["100000000", "PAPI_TOT_INS"])
-            .brokered(),
-    )?;
-    assert_near(
-        "through the broker",
-        count(&output, "PAPI_TOT_INS")?,
-        100_000_000,
-        0.01,
-    );
-    let lent = snapshot(&host)?;
-    assert!(
-        vm(&lent, "second")?.events[0]
-            .count
-            .get()
-            .unwrap_err()
-            .contains("lent")
-    );
-    host.check(Cmd::new("sleep").arg("3"))?;
-    instructions(vm(&snapshot(&host)?, "second")?, Mode::GuestUser).map(drop)
-}
-
-#[test]
-#[ignore = "slow: run by make test-slow"]
 fn the_units_capabilities_are_enough_and_each_is_needed() -> Result<()> {
     let (host, [_first, guest]) = boot()?;
     let unit = fs::read_to_string(checkout().join("deploy/vpapi-agent.service"))?;

@@ -1,10 +1,9 @@
 //! Configuration, policy and metering, with stand-in VMs on Unix sockets.
 
 use std::fs;
-use std::io::Read;
-use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
+use vpapi_snapshot::Query;
 use vpapi_tests::{LocalAgent, StandIn, checkout, http_get, skip, staged_command};
 
 use crate::support::{HOSTILE, HOSTILE_SHOWN, assert_near, count, eventually, figures, vm};
@@ -61,9 +60,39 @@ fn a_vm_cannot_read_the_operators_socket() -> Result<()> {
         agent.path("guest").display(),
         agent.path("operator").display()
     ))?;
-    let read = |name| UnixStream::connect(agent.path(name))?.read_to_end(&mut Vec::new());
-    assert_eq!(read("guest")?, 0);
-    assert_ne!(read("operator")?, 0);
+    let ask = |name| Query::default().ask(&agent.path(name));
+    assert!(ask("guest").is_err() && ask("operator").is_ok());
+    Ok(())
+}
+
+#[test]
+fn a_window_holds_only_its_own_work() -> Result<()> {
+    let mut guest = StandIn::start("tenant", 1)?;
+    let agent = LocalAgent::start("", &[&guest], &[])?;
+    guest.send("spin 600")?;
+    agent.snapshot()?;
+    let began = std::time::Instant::now();
+    guest.send("spin 300")?;
+    let window_ns = Some(began.elapsed().as_nanos().try_into()?);
+    let answer = Query {
+        window_ns,
+        explain: false,
+    }
+    .ask(&agent.path("operator"))?;
+    let growth = answer.now.since(&answer.earlier[0]);
+    assert_near(
+        "run time",
+        vm(&growth, "tenant")?.time.value().unwrap().run_ns,
+        300_000_000,
+        5.0,
+    );
+    assert!(
+        agent
+            .vpapi(&["vms", "--since", "1s"])?
+            .starts_with("In the last")
+    );
+    let top = agent.vpapi(&["top", "--batch", "-n", "2", "-d", "0.1", "--since", "1s"])?;
+    assert_eq!(top.matches("tenant").count(), 2, "{top}");
     Ok(())
 }
 

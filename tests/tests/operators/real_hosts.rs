@@ -7,7 +7,7 @@ use vpapi_lab::{Arch, Cmd, Host, HostSpec, Like};
 use vpapi_snapshot::Mode;
 use vpapi_tests::{Place, Places, checkout, command, host_spec};
 
-use crate::support::{assert_near, snapshot, vm};
+use crate::support::{assert_near, count, snapshot, vm};
 
 fn with_watchdog(programs: &[&str]) -> Result<HostSpec> {
     Ok(HostSpec {
@@ -50,6 +50,64 @@ fn the_shipped_metering_fits_beside_the_watchdog() -> Result<()> {
     for line in ["NO  metering", "NO  exits", "locked down"] {
         assert!(report.contains(line), "{report}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_guest_shares_the_meters_counters_gets_what_is_left_and_cannot_stop_them() -> Result<()> {
+    const LOOP: u64 = 200_000_000;
+    let mut lab = Places::boot_with(with_watchdog(&["figures"])?)?;
+    lab.agent.kill()?;
+    lab.agent = lab
+        .host
+        .start_agent(&fs::read_to_string(checkout().join("deploy/agent.toml"))?)?;
+    let metered = || {
+        let seen = snapshot(&lab.host)?;
+        let guest = vm(&seen, "guest")?;
+        for count in guest
+            .events
+            .iter()
+            .map(|event| event.count.value().expect("a count"))
+        {
+            assert_near("counted time", count.running_ns, count.enabled_ns, 0.1);
+        }
+        anyhow::Ok((
+            guest.events[0].count.value().expect("a count").value,
+            guest.agent_ns,
+        ))
+    };
+    let figures = |events: &[&str]| {
+        lab.plain.run(
+            Cmd::new("./figures")
+                .arg(LOOP.to_string())
+                .args(events)
+                .brokered(),
+        )
+    };
+    let (before, _) = metered()?;
+    // Of six counters, the watchdog has one and the meters four.
+    let events = ["PAPI_TOT_INS", "PAPI_TOT_CYC", "PAPI_BR_INS", "PAPI_BR_MSP"];
+    let output = figures(&events[..3])?.stdout;
+    assert_near("the guest's count", count(&output, events[0])?, LOOP, 0.01);
+    assert_near("its branches", count(&output, events[2])?, LOOP / 2, 0.01);
+    assert_near(
+        "the meter while it shares",
+        metered()?.0 - before,
+        LOOP,
+        1.0,
+    );
+    let refused = figures(&events)?;
+    assert!(
+        refused.to_string().contains("the operator's 4 meters"),
+        "{refused}"
+    );
+    lab.host.check(command("sleep 3"))?;
+    let (before, _) = metered()?;
+    lab.plain
+        .check(Cmd::new("./figures").arg(LOOP.to_string()))?;
+    let (after, agent_ns) = metered()?;
+    assert_near("the meter afterwards", after - before, LOOP, 1.0);
+    assert!(agent_ns > 0);
     Ok(())
 }
 

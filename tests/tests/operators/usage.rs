@@ -17,7 +17,7 @@ use crate::support::{AS_QEMU, HOSTILE, HOSTILE_SHOWN, assert_near, scrape};
 const CONFIG: &str = "version = 1\n[metrics]\n[discovery]\ninterval_seconds = 1
     [metering]\nevents = ['PAPI_TOT_INS']";
 
-fn usage(prometheus: &Prometheus, options: &str) -> Result<Vec<BTreeMap<String, String>>> {
+pub fn usage(prometheus: &Prometheus, options: &str) -> Result<Vec<BTreeMap<String, String>>> {
     let mut usage = vpapi()?;
     usage.args([
         "usage",
@@ -112,6 +112,9 @@ fn a_month_with_replicas_a_new_label_and_an_outage_is_billed_once() -> Result<()
             }
         }
     }
+    for time in (0..31 * DAY).step_by(300).filter(|time| time / DAY != 20) {
+        samples += &format!("vpapi_host_info{{host_name=\"node\"}} 1 {}\n", START + time);
+    }
     let prometheus = Prometheus::holding(&(samples + "# EOF\n"))?;
     let period = "--since 2026-10-06 --until 2026-10-31";
     let rows = usage(&prometheus, period)?;
@@ -125,6 +128,10 @@ fn a_month_with_replicas_a_new_label_and_an_outage_is_billed_once() -> Result<()
     let line = format!("usage --prometheus http://{} {period}", prometheus.address);
     let table = stdout(vpapi()?.args(line.split(' ')).env("no_proxy", "*"))?;
     assert!(table.contains("scrapes for 96.0% of the period"), "{table}");
+    assert!(
+        table.contains("node was not scraped from 2026-10-20T23:5"),
+        "{table}"
+    );
     Ok(())
 }
 

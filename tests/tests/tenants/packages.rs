@@ -173,9 +173,11 @@ fn the_arm64_packages_and_the_operators_page_give_a_brokered_count() -> Result<(
     assert_eq!(count["source"], "broker");
     assert_near(number(&count["value"]), 1e8, 1.0);
     // The unit's confinement is in force.
-    let status = host.check(sh("cat /proc/$(pidof vpapi-agent)/status"))?;
+    let status = host.check(sh("cat /proc/$(pidof vpapi-broker)/status"))?;
     assert!(
-        status.contains("Seccomp:\t2") && !status.contains("Uid:\t0"),
+        status.contains("Seccomp:\t2")
+            && status.contains("CapPrm:\t0000004000000000")
+            && !status.contains("Uid:\t0"),
         "{status}"
     );
 

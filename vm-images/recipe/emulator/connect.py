@@ -32,7 +32,7 @@ def after(path: str, pattern: str, text: str) -> None:
 
 
 def state() -> None:
-    before(SYSTEM + "meson.build", "'svm_helper", "'pmu.c', 'apicv.c',")
+    before(SYSTEM + "meson.build", "'svm_helper", "'pmu.c', 'apicv.c', 'sharing.c',")
     before(X86 + "cpu.h", "typedef struct CPUArchState", '#include "tcg/sysemu/lab.h"')
     after(X86 + "cpu.h", "end_reset_fields;", "LabState lab;")
     after(SYSTEM + "tcg-cpu.c", r"X86_CPU\(cs\);", "lab_pmu_init(&cpu->env);")
@@ -86,6 +86,20 @@ def apicv() -> None:
     after(SYSTEM + "misc_helper.c", r"void helper_hlt.*?{",
           "if (lab_apicv_poll(env)) { env->eip += next_eip_addend; "
           "env->hflags &= ~HF_INHIBIT_IRQ_MASK; do_pause(env); }")
+
+
+def sharing() -> None:
+    after(X86 + "cpu.c", r"Property x86_cpu_properties\[\] = {",
+          'DEFINE_PROP_BOOL("sharing", X86CPU, env.lab.sharing, false),')
+    # Linux learns of an AMD core's threads from this extension.
+    edit(X86 + "cpu.c", r"(define TCG_EXT3_FEATURES \()", r"\1CPUID_EXT3_TOPOEXT | ")
+    after(SYSTEM + "tcg-cpu.c", r"X86_CPU\(cs\);", "lab_sharing_init(&cpu->env);")
+    after(X86 + "tcg/misc_helper.c", r"cpu_x86_cpuid\(.*?;",
+          "lab_sharing_cpuid(env, env->regs[R_EAX], env->regs[R_ECX], "
+          "(uint32_t *[]){&eax, &ebx, &ecx, &edx});")
+    for helper, write in ("wrmsr", "true"), ("rdmsr", "false"):
+        after(SYSTEM + "misc_helper.c", rf"void helper_{helper}.*?\n    default:",
+              f"if (lab_sharing_msr(env, env->regs[R_ECX], &val, {write})) break;")
 
 
 def svm_faults() -> None:
@@ -213,6 +227,6 @@ def countdown() -> None:
            "lab_gen_countdown(s, env, insn);")
 
 
-for connect in (state, pmu, counting, apicv, svm_faults, stale_breakpoints, graviton, link,
-                no_real_time, spinning, arm_tlb, x86_tlb, jump_cache, countdown):
+for connect in (state, pmu, counting, apicv, sharing, svm_faults, stale_breakpoints, graviton,
+                link, no_real_time, spinning, arm_tlb, x86_tlb, jump_cache, countdown):
     connect()

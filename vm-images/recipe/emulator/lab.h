@@ -39,6 +39,12 @@ typedef struct LabState {
     bool apicv;
     uint64_t nested_cr3, asid; /* of the guest whose nested page table is in the TLB */
     uint8_t was_taken[LAB_BRANCH_SITES]; /* the branch predictor */
+
+    /* For sharing.c. */
+    bool sharing;
+    uint64_t association, monitored;          /* the registers PQR_ASSOC and QM_EVTSEL */
+    uint64_t lines;                           /* the accesses that an RMID has been given */
+    uint64_t earlier[LAB_MODES * LAB_TOTALS]; /* `totals` when neighbours' cost was last added */
 } LabState;
 
 struct CPUArchState;
@@ -47,6 +53,12 @@ void lab_pmu_init(struct CPUArchState *env);
 /* Reads or writes a register, and says whether it is one of the PMU's. */
 bool lab_pmu_msr(struct CPUArchState *env, uint32_t msr, uint64_t *value, bool write);
 void lab_pmu_rdpmc(struct CPUArchState *env, uintptr_t return_address);
+
+void lab_sharing_init(struct CPUArchState *env);
+/* Reads or writes a register, and says whether it is one for monitoring. */
+bool lab_sharing_msr(struct CPUArchState *env, uint32_t msr, uint64_t *value, bool write);
+/* Adds monitoring to the answer of a cpuid, whose registers are eax to edx. */
+void lab_sharing_cpuid(struct CPUArchState *env, uint32_t leaf, uint32_t index, uint32_t *registers[4]);
 
 /* Takes a guest's wrmsr with no exit, if APICv would. */
 bool lab_apicv_wrmsr(struct CPUArchState *env);

@@ -3,6 +3,7 @@
 //! The agent maps the page only to give the kernel its address. It never reads or writes it, so
 //! nothing that the guest or the VMM does to it can mislead the agent or make it fault.
 
+mod loader;
 mod maps;
 mod program;
 mod sessions;
@@ -10,24 +11,21 @@ mod sessions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
-use rustix::thread::{CapabilitySet, capabilities};
 use vpapi_attribution::VcpuId;
-use vpapi_counters::machine::Machine;
 use vpapi_protocol::page::{BYTES, COUNTERS, Grant, SLOT_WORDS, SLOTS};
 
+pub use self::loader::LoadedProgram;
 use self::program::{Program, Registration};
 use self::sessions::Sessions;
 use super::probe::Probe;
-
-/// The first in which a BPF map can hold an address of the agent's.
-const OLDEST_KERNEL: [u32; 3] = [6, 13, 0];
 
 /// A file's device and inode.
 type FileId = (u64, u64);
@@ -51,31 +49,11 @@ fn id_of(file: &File) -> Result<FileId> {
 }
 
 impl Page {
-    /// Why this host can answer in no page, if that can be told without loading the program.
-    pub fn obstacle() -> Option<&'static str> {
-        let has =
-            |capability| capabilities(None).is_ok_and(|held| held.effective.contains(capability));
-        if !cfg!(target_arch = "x86_64") {
-            Some("it exists on x86 only")
-        } else if Machine::this().kernel_version() < OLDEST_KERNEL {
-            Some("it needs Linux 6.13 or later on the host")
-        } else if !Path::new("/sys/kernel/btf/vmlinux").exists() {
-            Some("the host's kernel was built without CONFIG_DEBUG_INFO_BTF")
-        } else if !has(CapabilitySet::BPF) {
-            Some("the agent lacks CAP_BPF")
-        } else {
-            None
-        }
-    }
-
-    /// For the memory in `file`, with no vCPU yet.
-    pub fn new(file: &File) -> Result<Self> {
-        if let Some(cause) = Self::obstacle() {
-            bail!(cause);
-        }
+    /// For the memory in `file`, with no vCPU yet. `maps` gives those of a [`LoadedProgram`].
+    pub fn new(file: &File, maps: impl FnOnce() -> io::Result<Vec<OwnedFd>>) -> Result<Self> {
         let is_whole = file.metadata()?.len() == BYTES as u64;
         ensure!(is_whole, "its size is not {BYTES} bytes");
-        let program = Program::get()?;
+        let program = Program::get(maps)?;
         let sessions = Sessions::new()?;
         let memory = MmapOptions::new().len(BYTES).map_raw(file)?;
         let file = id_of(file)?;

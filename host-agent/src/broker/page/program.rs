@@ -1,4 +1,4 @@
-//! The one BPF program that serves all VMs, and its maps.
+//! The maps of the one BPF program that serves all VMs. Changing them takes no capability.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -6,28 +6,22 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{Map, MapData};
-use aya::programs::RawTracePoint;
-use aya::{Ebpf, EbpfLoader};
 use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use vpapi_attribution::VcpuId;
 use vpapi_protocol::page::COUNTERS;
 
+use super::loader::VCPUS;
 use super::maps;
 
-/// The vCPUs of all VMs that can have answers at one time.
-const VCPUS: usize = 4096;
 /// Makes `pidfd_open` take a thread's id.
 const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL.cast_unsigned());
 
 pub struct Program {
-    /// It stays attached for as long as this lives.
-    _loaded: Ebpf,
     /// A [`VcpuEntry`] for each vCPU's thread.
-    vcpus: MapData,
+    vcpus: OwnedFd,
     /// A row of [`COUNTERS`] perf events for each vCPU.
-    counters: MapData,
+    counters: OwnedFd,
     free_rows: Mutex<BTreeSet<usize>>,
 }
 
@@ -50,36 +44,20 @@ pub struct Registration {
 }
 
 impl Program {
-    /// Loads it for the first VM that has a page.
-    pub fn get() -> Result<&'static Self> {
-        static PROGRAM: OnceLock<Result<Program, String>> = OnceLock::new();
-        match PROGRAM.get_or_init(|| Self::load().map_err(|error| format!("{error:#}"))) {
-            Ok(program) => Ok(program),
-            Err(cause) => bail!("cannot load the BPF program: {cause}"),
+    /// Gets its `maps` for the first VM that has a page.
+    pub fn get(maps: impl FnOnce() -> io::Result<Vec<OwnedFd>>) -> Result<&'static Self> {
+        static PROGRAM: OnceLock<Program> = OnceLock::new();
+        if let Some(program) = PROGRAM.get() {
+            return Ok(program);
         }
-    }
-
-    fn load() -> Result<Self> {
-        let object = aya::include_bytes_aligned!("answer.bpf.o");
-        let mut loaded = EbpfLoader::new().allow_unsupported_maps().load(object)?;
-        let (Some(Map::Unsupported(vcpus)), Some(Map::PerfEventArray(counters))) =
-            (loaded.take_map("vcpus"), loaded.take_map("counters"))
-        else {
-            bail!("it lacks a map");
+        let Ok([vcpus, counters]) = <[_; 2]>::try_from(maps()?) else {
+            bail!("the BPF program's maps did not arrive");
         };
-        // The program refers to a map by its descriptor's number until it is loaded.
-        let length = u32::try_from(VCPUS * COUNTERS)?;
-        maps::replace_with_event_array(counters.fd().as_fd(), length)?;
-        let program = loaded.program_mut("answer").context("it lacks its code")?;
-        let program: &mut RawTracePoint = program.try_into()?;
-        program.load()?;
-        program.attach("kvm_cpuid")?;
-        Ok(Self {
-            _loaded: loaded,
+        Ok(PROGRAM.get_or_init(|| Self {
             vcpus,
             counters,
             free_rows: Mutex::new((0..VCPUS).collect()),
-        })
+        }))
     }
 
     /// Has the marks of `vcpu` answered with `key`, at the address `slot`, for the sessions whose
@@ -109,7 +87,7 @@ impl Program {
             first_counter: row * COUNTERS,
         };
         let thread = registration.thread.as_raw_fd();
-        maps::update(self.vcpus.fd().as_fd(), thread, &entry)?;
+        maps::update(self.vcpus.as_fd(), thread, &entry)?;
         Ok(registration)
     }
 }
@@ -124,7 +102,7 @@ impl Registration {
         if self.events[position] == event.map(|(id, _)| id) {
             return Ok(());
         }
-        let map = self.program.counters.fd().as_fd();
+        let map = self.program.counters.as_fd();
         let index = i32::try_from(self.row * COUNTERS + position).map_err(io::Error::other)?;
         maps::delete(map, index);
         self.events[position] = None;
@@ -138,7 +116,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        maps::delete(self.program.vcpus.fd().as_fd(), self.thread.as_raw_fd());
+        maps::delete(self.program.vcpus.as_fd(), self.thread.as_raw_fd());
         for position in 0..COUNTERS {
             let _ = self.set_event(position, None);
         }

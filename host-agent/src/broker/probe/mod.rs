@@ -25,6 +25,7 @@ pub use self::filter::{Detail, Wanted};
 pub use self::ring::RING_RECORDS;
 use self::ring::{Item, Ring};
 use self::tap::Tap;
+use super::guest::{Guest, Meter, Sharing};
 use super::pmu_capacity;
 use super::tracepoints::Tracepoints;
 
@@ -43,6 +44,17 @@ pub trait Sink {
     fn record(&mut self, vcpu: VcpuId, record: Record) {
         self.apply(&Event::Record { vcpu, record });
     }
+}
+
+/// How a counter gets its place on the PMU.
+#[derive(Clone, Copy)]
+pub enum Placement<'a> {
+    /// It has one of its own all the time.
+    Fixed,
+    /// It takes that of this VM's meter of the same thing, which then reads it too.
+    Shared(&'a dyn Guest),
+    /// It takes turns. Its group must fit beside these events, and beside all that take no turns.
+    Multiplexed(&'a [Encoding]),
 }
 
 pub struct Probe {
@@ -81,11 +93,14 @@ struct Member {
     encoding: Encoding,
     /// The index of the VM's counter that it counts for.
     counter: usize,
+    sharing: Option<Sharing>,
 }
 
 impl Drop for Member {
     /// A BPF map can keep the event alive for a while, and it must not keep its place on the PMU.
     fn drop(&mut self) {
+        // The meter goes back to its own counter first, so that it misses nothing.
+        self.sharing = None;
         let _ = perf::set_enabled(&self.event, false);
     }
 }
@@ -158,16 +173,19 @@ impl Probe {
         perf::descriptor(ring.event())
     }
 
-    /// Counts `encoding` for the VM's `counter` from now on. A multiplexed one comes with the events
-    /// that are being sampled: its group must fit beside those, and beside all that is not multiplexed.
+    /// Counts `encoding` for the VM's `counter` from now on.
     pub fn add(
         &mut self,
         counter: usize,
         (encoding, domain): (Encoding, Domain),
-        multiplexed_beside: Option<&[Encoding]>,
+        placement: Placement,
         sink: &mut impl Sink,
     ) -> io::Result<()> {
         self.record_all(sink)?;
+        let multiplexed_beside = match placement {
+            Placement::Multiplexed(beside) => Some(beside),
+            _ => None,
+        };
         let multiplexed = multiplexed_beside.is_some();
         let pmu = encoding.pmu();
         let has_room = |group: &Group, sampled: &[Encoding]| {
@@ -209,7 +227,11 @@ impl Probe {
             });
         }
         let group = &mut self.groups[index];
-        let event = guest_only(encoding, domain, self.vcpu).build_with_group(&mut group.leader)?;
+        let mut builder = guest_only(encoding, domain, self.vcpu);
+        if let Placement::Shared(_) = placement {
+            builder.enabled(false).read_format(Meter::FORMAT);
+        }
+        let event = builder.build_with_group(&mut group.leader)?;
         let record = Record::Added {
             group: group.entries.id(),
             multiplexed,
@@ -217,17 +239,27 @@ impl Probe {
             counter,
         };
         sink.record(self.vcpu, record);
-        group.members.push(Member {
-            event,
-            encoding,
-            counter,
-        });
         // When a group's first hardware event moves it to the PMU, the kernel puts its leader back
         // in the state that it was opened in.
         if group.enabled || (found.is_none() && (!multiplexed || self.turn.is_none())) {
             perf::set_enabled(&group.leader, true)?;
             group.enabled = true;
         }
+        let mut sharing = None;
+        if let Placement::Shared(guest) = placement {
+            sharing = guest.share(
+                self.vcpu,
+                Meter::like(encoding, domain),
+                perf::descriptor(&event),
+            );
+            perf::set_enabled(&event, true)?;
+        }
+        group.members.push(Member {
+            event,
+            encoding,
+            counter,
+            sharing,
+        });
         Ok(())
     }
 

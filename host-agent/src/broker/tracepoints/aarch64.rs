@@ -12,7 +12,7 @@ use crate::tracefs::Format;
 const REASON: [u32; 2] = [2, 0x18];
 
 /// Offsets in an exit's record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Marks {
     address: usize,
     reason: [usize; 2],

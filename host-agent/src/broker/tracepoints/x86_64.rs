@@ -13,7 +13,7 @@ use crate::tracefs::Format;
 const AT_SWITCHES: &str = "exit_reason != 0x72 && exit_reason != 10 && exit_reason != 0x400 && \
     exit_reason != 48 && exit_reason != 49 && exit_reason != 0x7b && exit_reason != 30";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Marks {
     tracepoint: u64,
     /// The offset of the guest's `ecx` in a record.
