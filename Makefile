@@ -1,5 +1,5 @@
 .PHONY: stage setup lint test demo bench upstream-tests accuracy test-slow bench-agent bench-sampling bench-report
-.PHONY: test-pools test-findings record-release install deb rpm tarball
+.PHONY: reference test-pools test-findings record-release install deb rpm tarball
 
 PREFIX = /usr/local
 
@@ -19,6 +19,10 @@ test: setup
 	cargo test --workspace --no-run
 	"$${CARGO_TARGET_DIR:-target}"/debug/prepare_lab & scripts/stage && wait
 	scripts/test
+
+# The pages in docs/generated.
+reference:
+	VPAPI_WRITE_REFERENCE=1 cargo test --workspace --test reference
 
 demo:
 	scripts/demo

@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
     for (int i = 2; i < argc; i++) {
         int status = PAPI_add_named_event(set, argv[i]);
         if (status == PAPI_OK) names[added++] = argv[i];
-        else printf("%s refused: %s\n", argv[i], PAPI_strerror(status));
+        else printf("%s refused: %s: %s\n", argv[i], PAPI_strerror(status), PAPIX_last_error());
     }
     if (added && PAPI_start(set)) return PAPI_perror("PAPI_start"), 1;
     unsigned long instructions = strtoul(argv[1], NULL, 10);

@@ -84,6 +84,9 @@ fn a_guest_shares_the_meters_counters_gets_what_is_left_and_cannot_stop_them() -
                 .brokered(),
         )
     };
+    // The meters have nothing to count until the guest has run.
+    snapshot(&lab.host)?;
+    lab.plain.check(Cmd::new("./figures").arg("1000000"))?;
     let (before, _) = metered()?;
     // Of six counters, the watchdog has one and the meters four.
     let events = ["PAPI_TOT_INS", "PAPI_TOT_CYC", "PAPI_BR_INS", "PAPI_BR_MSP"];
