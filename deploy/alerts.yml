@@ -14,7 +14,7 @@ groups:
       - record: vpapi:host_overcommitment:ratio5m
         expr: >
           sum without (vm, vm_id) (vpapi:vm_contention:rate5m) / vpapi_host_cpus > 0.1
-          and rate(vpapi_host_busy_seconds_total[5m]) / vpapi_host_cpus > 0.9
+          and rate(vpapi_host_idle_seconds_total[5m]) / vpapi_host_cpus < 0.1
       - alert: HostOvercommitted
         expr: vpapi:host_overcommitment:ratio5m
         for: 10m

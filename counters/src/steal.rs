@@ -30,6 +30,8 @@ pub struct CpuLine {
     pub user_ns: u64,
     /// The part of it in interrupts.
     pub interrupt_ns: u64,
+    /// Idle time without a wait for IO. Unlike the busy time, it is measured, and not sampled by ticks.
+    pub idle_ns: u64,
     /// Idle time in which a task waited for IO.
     pub iowait_ns: u64,
     /// Time that the host gave to others.
@@ -47,7 +49,16 @@ impl CpuLine {
         for tick in &mut ticks {
             *tick = fields.next()?.ok()?.saturating_mul(TICK_NS);
         }
-        let [user, nice, system, _idle, iowait_ns, irq, softirq, steal_ns] = ticks;
+        let [
+            user,
+            nice,
+            system,
+            idle_ns,
+            iowait_ns,
+            irq,
+            softirq,
+            steal_ns,
+        ] = ticks;
         Some(Self {
             cpu: if cpu.is_empty() {
                 None
@@ -59,6 +70,7 @@ impl CpuLine {
                 .fold(0, u64::saturating_add),
             user_ns: user.saturating_add(nice),
             interrupt_ns: irq.saturating_add(softirq),
+            idle_ns,
             iowait_ns,
             steal_ns,
         })
@@ -94,6 +106,7 @@ mod tests {
                 busy_ns: 190_000_000,
                 user_ns: 30_000_000,
                 interrupt_ns: 130_000_000,
+                idle_ns: 4_000_000_000,
                 iowait_ns: 5_000_000_000,
                 steal_ns: 80_000_000
             }
@@ -105,6 +118,7 @@ mod tests {
                 busy_ns: 100_000_000,
                 user_ns: 100_000_000,
                 interrupt_ns: 0,
+                idle_ns: 999_990_000_000,
                 iowait_ns: 0,
                 steal_ns: 2_990_000_000
             }

@@ -50,8 +50,8 @@ tests:
       - {series: 'vpapi_vm_vcpus{instance="other", vm="c"}', values: 2+0x20}
       - {series: 'vpapi_host_cpus{instance="full"}', values: 2+0x20}
       - {series: 'vpapi_host_cpus{instance="other"}', values: 2+0x20}
-      - {series: 'vpapi_host_busy_seconds_total{instance="full"}', values: 0+120x20}
-      - {series: 'vpapi_host_busy_seconds_total{instance="other"}', values: 0+60x20}
+      - {series: 'vpapi_host_idle_seconds_total{instance="full"}', values: 0+0x20}
+      - {series: 'vpapi_host_idle_seconds_total{instance="other"}', values: 0+60x20}
     promql_expr_test:
       - eval_time: 20m
         expr: count by (alertname, instance) (ALERTS{alertstate="firing"})

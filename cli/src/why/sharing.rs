@@ -111,8 +111,8 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
             && causes
                 .iter()
                 .any(|said: &Cause| said.culprit.as_deref() == name);
-        // A new neighbour that brought no fall does no harm.
-        if share.is_none() && (is_new || is_said) {
+        // A new neighbour that brought no fall does no harm, and every host has some work of its own.
+        if share.is_none() && (is_new || is_said || name.is_none()) {
             continue;
         }
         let who = name.map_or(
@@ -182,7 +182,7 @@ fn siblings<'a>(stretch: &'a Snapshot, vm: &Vm) -> Option<(f64, Option<&'a Vm>)>
         .cpus
         .iter()
         .filter(is_sibling)
-        .map(|cpu| (cpu.number, cpu.busy_ns))
+        .map(|cpu| (cpu.number, stretch.monotonic_ns.saturating_sub(cpu.idle_ns)))
         .collect();
     let busy_ns: u64 = busy.values().sum();
     let there_ns = |other: &Vm| -> u64 {
@@ -249,8 +249,11 @@ fn occupancy<'a>(stretch: &'a Snapshot, vm: &Vm) -> Option<(f64, Option<&'a Vm>)
     let (bytes, other) = worst(stretch, vm, all, |vm| {
         Some(sum(vm.caches.as_ref()?.value()?))
     })?;
-    // Lines stay in a cache that nobody else needs, so only a VM that runs can be in the way.
-    let other = other.filter(|other| is_running(stretch, other));
+    // Lines stay in a cache that nobody else needs, so only a VM that runs there can be in the way.
+    let is_there = |other: &Vm| {
+        places(stretch, other).any(|cpu| cpu.cache.is_some_and(|cache| caches.contains(&cache)))
+    };
+    let other = other.filter(|other| is_running(stretch, other) && is_there(other));
     Some((
         if other.is_some() {
             bytes / all as f64

@@ -64,8 +64,8 @@ impl Window {
 
     /// How busy all CPUs were.
     pub fn busy_share(&self) -> f64 {
-        let busy_ns: u64 = self.cpus().iter().map(|cpu| cpu.busy_ns).sum();
-        (busy_ns as f64 / self.length_ns() / self.cpus().len().max(1) as f64).min(1.0)
+        let idle_ns: u64 = self.cpus().iter().map(|cpu| cpu.idle_ns).sum();
+        (1.0 - idle_ns as f64 / self.length_ns() / self.cpus().len().max(1) as f64).max(0.0)
     }
 
     /// How many CPUs the VMs used or waited for.
@@ -81,7 +81,7 @@ impl Window {
         near: Option<u32>,
         wanted: impl Fn(&HostCpu) -> bool,
     ) -> Option<Vec<u32>> {
-        let is_free = |cpu: &HostCpu| (cpu.busy_ns as f64) < FREE * self.length_ns();
+        let is_free = |cpu: &HostCpu| cpu.idle_ns as f64 > (1.0 - FREE) * self.length_ns();
         let mut free: Vec<_> = self
             .cpus()
             .iter()

@@ -118,7 +118,7 @@ macro_rules! totals {
 
 totals! {
     Hardware: cpus, caches, pressure;
-    HostCpu [number]: busy_ns;
+    HostCpu [number]: idle_ns;
     Tracing: switches, traced_ns, skipped_ns;
     Vm [unique_id]: vcpus, time, host_overhead_ns, events, exits, timed_exits, throttled_ns, disks,
         nics, energy_uj, blame, memory, pressure, agent_ns, caches;

@@ -27,8 +27,8 @@ pub struct HostCpu {
     pub cache: Option<u32>,
     /// Its NUMA node.
     pub node: Option<u32>,
-    /// The time for which it has run anything, by clock ticks.
-    pub busy_ns: u64,
+    /// The time for which it has run nothing.
+    pub idle_ns: u64,
 }
 
 /// The agent's own cost and losses.

@@ -161,7 +161,7 @@ fn hardware(topology: &Topology, has_resctrl: bool) -> shown::Hardware {
                 core: place.core,
                 cache: place.cache,
                 node: place.node,
-                busy_ns: line.busy_ns,
+                idle_ns: line.idle_ns + line.iowait_ns,
             });
         }
     });

@@ -84,7 +84,7 @@ fn host(page: &mut Page, snapshot: &Snapshot) {
     let cpus = &snapshot.hardware.cpus;
     if !cpus.is_empty() {
         page.put(("host_cpus", "The host's CPUs that are online"), &none, Whole(cpus.len() as u64));
-        page.put(("host_busy_seconds_total", "Time for which they ran anything, by clock ticks"), &none, Nano(cpus.iter().map(|cpu| cpu.busy_ns).sum()));
+        page.put(("host_idle_seconds_total", "Time for which the host's CPUs ran nothing"), &none, Nano(cpus.iter().map(|cpu| cpu.idle_ns).sum()));
     }
 }
 

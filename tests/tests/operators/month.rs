@@ -58,11 +58,7 @@ fn lives(random: &mut Rng) -> Vec<Life> {
                 first,
                 seconds,
             };
-            let pause = if random.bool() {
-                0
-            } else {
-                random.u64(1..DAY)
-            };
+            let pause = if random.bool() { 0 } else { random.u64(1..DAY) };
             first = life.last() + pause + u64::from(life.last() == END);
             lives.push(life);
         }
@@ -82,10 +78,7 @@ fn bill_a_month(seed: u64) -> Result<[usize; 2]> {
     let mut outages = Vec::new();
     for longest in [3, 3, 12, DAY, DAY, 3 * DAY, 3 * DAY] {
         let from = random.u64(0..END);
-        outages.push((
-            random.usize(0..HOSTS),
-            from..from + random.u64(1..longest),
-        ));
+        outages.push((random.usize(0..HOSTS), from..from + random.u64(1..longest)));
     }
     let is_scraped = |host, step| {
         !outages

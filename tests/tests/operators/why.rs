@@ -73,7 +73,9 @@ fn situations() -> [Situation; 11] {
             "mkdir $groups/web; echo 1:0 riops=20 > $groups/web/io.max",
             "vm web 2 -disk /dev/ram0",
         ),
-        in_words(situation("exits", "", "vm web 2 -loop cpuid")),
+        // On another CPU than the agent's, it would keep the emulator from the others for seconds,
+        // while the kernel waits for all of them to enable a tracepoint.
+        in_words(situation("exits", "", "vm web 7 -loop cpuid")),
         by(
             "stream",
             situation("memory_bandwidth", WEB, "vm stream 1 -loop stream"),

@@ -18,7 +18,9 @@ fn every_alert_is_listed_with_what_to_do() -> Result<()> {
             continue;
         };
         let text = |field: &Yaml| {
-            let text = field.as_str().with_context(|| format!("{name} lacks a field"))?;
+            let text = field
+                .as_str()
+                .with_context(|| format!("{name} lacks a field"))?;
             let text = label.replace_all(text, "*$1*");
             anyhow::Ok(value.replace_all(&text, "*so much*").into_owned())
         };

@@ -36,6 +36,7 @@ fn every_metric_is_listed() -> Result<()> {
     }
     rows.sort();
     let heads = ["Metric", "Type", "Labels", "Meaning"];
-    let intro = "# Metrics\n\nThe agent serves these at `/metrics`. What it cannot see has no series.";
+    let intro =
+        "# Metrics\n\nThe agent serves these at `/metrics`. What it cannot see has no series.";
     assert_current("metrics", &format!("{intro}\n\n{}", table(heads, &rows)))
 }
