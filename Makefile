@@ -63,7 +63,7 @@ test-pools: setup
 test-findings:
 	scripts/setup --findings
 	scripts/stage native
-	for check in situations equal sums cost; do tests/situations/run $$check || exit; done
+	for check in situations equal sums cost profiles profile_cost probe ab; do tests/situations/run $$check || exit; done
 
 # Under sudo it installs what `make stage` built, and builds nothing.
 install:

@@ -45,6 +45,14 @@ pub fn with_unit(name: &str, value: f64) -> String {
     format!("{digits} {prefix}{unit}")
 }
 
+/// Half an interval, in percent of `value`. One that exceeds the value says only that the runs differ.
+pub fn relative_margin(margin: f64, value: f64) -> String {
+    match 100.0 * margin / value.abs() {
+        percent @ ..100.0 => format!("± {percent:.1}%"),
+        _ => "(runs differ widely)".into(),
+    }
+}
+
 /// The length of a window, roughly.
 pub fn window(ns: u64) -> String {
     match ns as f64 / 1e9 {

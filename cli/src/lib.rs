@@ -2,6 +2,7 @@
 //!
 //! Each subcommand is a module with an `Arguments` and a `run`.
 
+mod ab;
 mod advice;
 mod agent;
 mod attached;
@@ -17,12 +18,14 @@ mod exec;
 mod exec_watcher;
 #[cfg(test)]
 mod fixture;
+mod hotspot_rows;
 mod human;
 mod import;
 mod ledger;
 mod metrics;
 mod output;
 mod page;
+mod probe;
 mod profile;
 mod record;
 mod recover;
@@ -30,6 +33,7 @@ mod show;
 mod stat;
 mod statistics;
 mod table;
+mod tasks;
 mod terminal;
 mod top;
 mod usage;
@@ -59,6 +63,10 @@ enum Command {
     Exec(exec::Arguments),
     /// Explain the difference in time between runs
     Compare(compare::Arguments),
+    /// Run two commands in turn, until it is clear which is slower and by how much
+    Ab(ab::Arguments),
+    /// Measure what this machine delivers: its clock, arithmetic, memory, exits and noise
+    Probe(probe::Arguments),
     /// Show one run record, with its findings
     Show(show::Arguments),
     /// Write the region reports of a job that was killed, from its journals
@@ -79,6 +87,13 @@ enum Command {
     Manuals(vpapi_manuals::Arguments),
 }
 
+pub use self::advice::catalogue as findings;
+
+/// The definition of the command line, for the manual.
+pub fn definition() -> clap::Command {
+    Command::command()
+}
+
 /// Runs a command line, whose first word is the program's name.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Command::parse_from(words) {
@@ -89,6 +104,8 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Report(arguments) => profile::report::run(&arguments),
         Command::Exec(arguments) => exec::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),
+        Command::Ab(arguments) => ab::run(&arguments),
+        Command::Probe(arguments) => probe::run(&arguments),
         Command::Show(arguments) => show::run(&arguments),
         Command::Recover(arguments) => recover::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
@@ -97,9 +114,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Vms(arguments) => vms::run(&arguments),
         Command::Why(arguments) => why::run(&arguments),
         Command::EnablePage => enable_page::run(),
-        Command::Manuals(arguments) => arguments
-            .write(Command::command())
-            .map(|()| ExitCode::SUCCESS),
+        Command::Manuals(arguments) => arguments.write(definition()).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         let kind = error.downcast_ref().map(io::Error::kind);

@@ -1,7 +1,7 @@
-//! Means and their 95% confidence intervals.
+//! Means and medians, with their confidence intervals.
 
-use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use serde::{Deserialize, Serialize};
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -67,6 +67,41 @@ impl Change {
     }
 }
 
+/// An estimate, with its confidence interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub value: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Interval {
+    /// The median. Its interval lies between two of the values, and holds for any distribution.
+    /// `None` if there are too few for this `confidence`.
+    pub fn of_median(values: &[f64], confidence: f64) -> Option<Self> {
+        let mut sorted = values.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let count = sorted.len();
+        let below_median = Binomial::new(0.5, count as u64).ok()?;
+        let is_rare = |&rank: &usize| below_median.cdf(rank as u64) <= (1.0 - confidence) / 2.0;
+        let rank = (0..count).take_while(is_rare).last()?;
+        Some(Self {
+            value: (sorted[(count - 1) / 2] + sorted[count / 2]) / 2.0,
+            low: sorted[rank],
+            high: sorted[count - 1 - rank],
+        })
+    }
+
+    /// For a `function` that rises.
+    pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
+        Self {
+            value: function(self.value),
+            low: function(self.low),
+            high: function(self.high),
+        }
+    }
+}
+
 fn margin(variance: f64, freedom: f64) -> Option<f64> {
     if variance == 0.0 {
         return Some(0.0);
@@ -84,4 +119,15 @@ fn intervals_match_the_tables_of_students_t() {
         (Change::between(low, high).margin.unwrap() - 2.776 * (2.0f64 / 3.0).sqrt()).abs() < 1e-3
     );
     assert_eq!(Change::between(low, sample(&[5.0])).margin, None);
+}
+
+#[test]
+fn the_medians_interval_matches_the_tables_of_the_sign_test() {
+    let ranks = |count: u32, confidence| {
+        let values = Vec::from_iter((1..=count).map(f64::from));
+        Interval::of_median(&values, confidence).map(|found| [found.low, found.value, found.high])
+    };
+    assert_eq!(ranks(20, 0.95), Some([6.0, 10.5, 15.0]));
+    assert_eq!(ranks(100, 0.99), Some([37.0, 50.5, 64.0]));
+    assert_eq!(ranks(5, 0.95), None);
 }

@@ -13,7 +13,10 @@ pub fn allowed() -> io::Result<impl Iterator<Item = u32>> {
 pub fn of(thread: i32) -> io::Result<impl Iterator<Item = u32>> {
     let allowed = sched_getaffinity(rustix::process::Pid::from_raw(thread))?;
     let cpus = (0..).take(CpuSet::MAX_CPU);
-    Ok(cpus.filter(move |&cpu| allowed.is_set(cpu as usize)))
+    let count = allowed.count() as usize;
+    Ok(cpus
+        .filter(move |&cpu| allowed.is_set(cpu as usize))
+        .take(count))
 }
 
 /// Those of its cpuset. A task can widen its own affinity to any of them.

@@ -34,8 +34,8 @@ struct tally {
 
 /* A place in the program that calls MPI. */
 struct site {
-    char file[NAME_BYTES / 2];
-    long long address; /* In `file`, as addr2line takes it. */
+    char path[NAME_BYTES];
+    long long address; /* In that file, as addr2line takes it. */
     long long call, calls, ns;
 };
 

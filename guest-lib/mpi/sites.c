@@ -49,13 +49,15 @@ void sites_finish(struct rank *rank) {
             site->address -= object->l_addr;
             path = *object->l_name ? object->l_name : (const char *)getauxval(AT_EXECFN);
         }
-        snprintf(site->file, sizeof site->file, "%s", basename(path));
+        char *whole = realpath(path, NULL);
+        snprintf(site->path, sizeof site->path, "%s", whole && strlen(whole) < sizeof site->path ? whole : basename(path));
+        free(whole);
     }
 }
 
 static int by_place(const void *a, const void *b) {
     const struct site *first = a, *second = b;
-    int order = strcmp(first->file, second->file);
+    int order = strcmp(basename(first->path), basename(second->path));
     return order ? order : (first->address > second->address) - (first->address < second->address);
 }
 

@@ -20,8 +20,9 @@ pub use crate::user_events::{
 
 /// What the writer of recordings shares with the command's reader.
 pub mod perf_data {
+    pub use crate::sampling::chain_file::ChainFile;
     pub use crate::sampling::file::format::{FILE_HEADER, MAGIC, NOTES, Notes, SECTION_ENTRY};
-    pub use crate::sampling::mapped_files::is_same_inode;
+    pub use crate::sampling::mapped_files::{add_build_id, code_mappings, is_same_inode};
     pub use crate::sampling::record::FIRST_MARKER;
 }
 

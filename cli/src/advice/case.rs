@@ -2,11 +2,16 @@
 
 use crate::human::with_unit;
 use crate::record::counts::with_common_names;
-use crate::record::{Description, Names, Record, Values, mean_of};
+use crate::record::probe::Probe;
+use crate::record::{Description, Hotspots, Names, Record, Values, mean_of};
 
 pub struct Case<'a> {
     pub baseline: Option<&'a Record>,
     pub record: &'a Record,
+    /// The profiles of the baseline and of the record.
+    pub hotspots: [Option<Hotspots>; 2],
+    /// Those of their machines.
+    pub probes: Option<&'a [Probe; 2]>,
     /// The runs of both, with common names for their counts.
     runs: [Vec<Values>; 2],
 }
@@ -20,6 +25,8 @@ impl<'a> Case<'a> {
         Self {
             baseline,
             record,
+            hotspots: [baseline.and_then(Record::hotspots), record.hotspots()],
+            probes: None,
             runs,
         }
     }

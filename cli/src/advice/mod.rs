@@ -1,8 +1,11 @@
 //! Findings: what made a run slow, with the evidence, and what to change.
 
 mod case;
+mod code;
 mod evidence;
 mod finding;
+mod functions;
+mod machines;
 mod parallel;
 mod rule;
 mod rules;
@@ -14,10 +17,12 @@ use vpapi_snapshot::printable;
 
 use self::case::Case;
 use self::finding::Finding;
+use self::rule::Rule;
 use self::stragglers::Straggler;
 use crate::causes::{self, Cause, Part};
 use crate::ledger::{self, Ledger};
 use crate::record::counts::{counts_kernel, with_common_names};
+use crate::record::probe::Probe;
 use crate::record::{Record, names};
 use crate::statistics::Change;
 use crate::table::Table;
@@ -56,9 +61,109 @@ fn times_of(causes: &[Part], figure: fn(Change) -> f64) -> Vec<(Cause, f64)> {
         .collect()
 }
 
+const LATER_RULES: [&[Rule]; 4] = [
+    rules::SETTINGS,
+    machines::RULES,
+    waiting::RULES,
+    rules::WORK,
+];
+
+/// The id and the title of every finding, in the order in which they are tried.
+pub fn catalogue() -> Vec<[&'static str; 2]> {
+    let mut all = vec![[stragglers::ID, "A node held the job up"]];
+    all.extend(parallel::RULES.iter().map(|rule| [rule.id, rule.title]));
+    all.extend(code::RULES.iter().map(|rule| [rule.id, rule.title]));
+    all.extend(
+        LATER_RULES
+            .into_iter()
+            .flatten()
+            .map(|rule| [rule.id, rule.title]),
+    );
+    all
+}
+
+/// The findings of some `rules`, which take their causes out of `times`. They lack their shares.
+fn apply(
+    rules: &[Rule],
+    case: &Case,
+    times: &mut Vec<(Cause, f64)>,
+    least_ns: f64,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for rule in rules {
+        let mut its = times.clone();
+        its.retain(|(cause, ns)| rule.causes.contains(cause) && *ns > 0.0);
+        let ns: f64 = its.iter().map(|(_, ns)| ns).sum();
+        if ns < least_ns {
+            continue;
+        }
+        let Some(evidence) = (rule.evidence)(case, ns) else {
+            continue;
+        };
+        times.retain(|(cause, _)| !rule.causes.contains(cause));
+        if Cause::OF_STEAL.contains(&rule.causes[0]) {
+            take(times, &[Cause::Steal], ns);
+        }
+        findings.push(Finding {
+            id: rule.id,
+            title: rule.title.into(),
+            ns,
+            share: 0.0,
+            evidence: evidence + &functions::naming(case, &its, ns).unwrap_or_default(),
+            change: (rule.change)(case),
+        });
+    }
+    findings
+}
+
+/// The same for the kinds of code. Against a baseline, they have at most the extra time of the job's work.
+fn apply_to_code(case: &Case, times: &mut [(Cause, f64)], least_ns: f64) -> Vec<Finding> {
+    use Cause::*;
+    let mut findings = Vec::new();
+    for rule in code::RULES {
+        let Some((mut ns, evidence)) = (rule.find)(case).filter(|(ns, _)| *ns >= least_ns) else {
+            continue;
+        };
+        if case.baseline.is_some() {
+            ns = take(
+                times,
+                &[MoreInstructions, SlowerInstructions, User, Parallelism],
+                ns,
+            );
+        }
+        if ns >= least_ns {
+            findings.push(Finding {
+                id: rule.id,
+                title: rule.title.into(),
+                ns,
+                share: 0.0,
+                evidence,
+                change: rule.change.into(),
+            });
+        }
+    }
+    findings
+}
+
+/// Takes up to `most_ns` from the times of these `causes`, and returns how much it has got.
+fn take(times: &mut [(Cause, f64)], causes: &[Cause], most_ns: f64) -> f64 {
+    let mut taken_ns = 0.0;
+    for (_, ns) in times.iter_mut().filter(|(cause, _)| causes.contains(cause)) {
+        let part_ns = ns.min(most_ns - taken_ns).max(0.0);
+        *ns -= part_ns;
+        taken_ns += part_ns;
+    }
+    taken_ns
+}
+
 impl Advice {
     /// For a record that is `extra_ns` slower than its baseline, for these `causes`.
-    pub fn against(baseline: &Record, other: &Record, causes: &[Part], extra_ns: f64) -> Self {
+    pub fn against(
+        [baseline, other]: [&Record; 2],
+        probes: Option<&[Probe; 2]>,
+        causes: &[Part],
+        extra_ns: f64,
+    ) -> Self {
         let by_ledger = ledger::changes([baseline, other], causes);
         let mut least_ns = OF_THE_EXTRA * extra_ns;
         if by_ledger.is_some() {
@@ -66,7 +171,8 @@ impl Advice {
             least_ns = least_ns.max(OF_ONE_RUN.1);
         }
         let times = by_ledger.unwrap_or_else(|| times_of(causes, |change| change.difference));
-        let case = Case::new(Some(baseline), other);
+        let mut case = Case::new(Some(baseline), other);
+        case.probes = probes;
         let mut advice = Self::of(&case, times, extra_ns, least_ns);
         if advice.findings.is_empty() {
             advice.reason = Some(SPREAD);
@@ -118,39 +224,11 @@ impl Advice {
     fn of(case: &Case, mut times: Vec<(Cause, f64)>, whole_ns: f64, least_ns: f64) -> Self {
         let stragglers = stragglers::find(case.baseline, case.record, least_ns);
         let mut findings = Vec::from_iter(stragglers::finding(&stragglers, whole_ns));
-        let in_order = [
-            parallel::RULES,
-            rules::SETTINGS,
-            waiting::RULES,
-            rules::WORK,
-        ];
-        for rule in in_order.into_iter().flatten() {
-            let ns: f64 = times
-                .iter()
-                .filter(|(cause, _)| rule.causes.contains(cause))
-                .map(|(_, ns)| ns.max(0.0))
-                .sum();
-            if let Some(evidence) = (ns >= least_ns)
-                .then(|| (rule.evidence)(case, ns))
-                .flatten()
-            {
-                times.retain(|(cause, _)| !rule.causes.contains(cause));
-                if Cause::OF_STEAL.contains(&rule.causes[0]) {
-                    for (cause, cause_ns) in &mut times {
-                        if *cause == Cause::Steal {
-                            *cause_ns -= ns;
-                        }
-                    }
-                }
-                findings.push(Finding {
-                    id: rule.id,
-                    title: rule.title.into(),
-                    ns,
-                    share: ns / whole_ns,
-                    evidence,
-                    change: (rule.change)(case),
-                });
-            }
+        // Threads that lack a CPU spin, so those rules come before that for spinning.
+        findings.extend(apply(parallel::RULES, case, &mut times, least_ns));
+        findings.extend(apply_to_code(case, &mut times, least_ns));
+        for rules in LATER_RULES {
+            findings.extend(apply(rules, case, &mut times, least_ns));
         }
         // Where something else has become faster, the causes add up to more than the whole.
         let of_rules = &mut findings[usize::from(!stragglers.is_empty())..];

@@ -219,7 +219,10 @@ pub const WORK: &[Rule] = &[
             case.baseline
                 .and(Some(format!("system time is {}", case.told(SYSTEM)?)))
         },
-        change: |_| "`strace -c` shows which system calls take it".into(),
+        change: |_| {
+            "make fewer and larger system calls; `vpapi stat --profile` shows which take the time"
+                .into()
+        },
     },
     Rule {
         id: "user_time",
@@ -229,8 +232,11 @@ pub const WORK: &[Rule] = &[
             case.baseline
                 .and(Some(format!("user time is {}", case.told(USER)?)))
         },
-        change: |_| {
-            "`vpapi record` shows where; with a vPMU or a broker, `compare` tells more instructions from slower ones".into()
+        change: |case| {
+            match case.hotspots {
+            [Some(_), Some(_)] => "check that function's input and its build; `compare --probes` tells whether this machine is slower".into(),
+            _ => "run `vpapi stat --profile` on both sides to find the function, and `vpapi probe` to compare the machines".into(),
+        }
         },
     },
     Rule {

@@ -9,6 +9,7 @@ use crate::human::duration;
 use crate::record::names::*;
 use crate::record::{Rank, Record};
 
+pub const ID: &str = "slow_node";
 /// So many nodes, and so many of each one's ranks, are shown to people.
 const SHOWN: usize = 8;
 
@@ -141,7 +142,7 @@ pub fn finding(stragglers: &[Straggler], whole_ns: f64) -> Option<Finding> {
     let (cause, change) = latest.cause();
     let ns = latest.delay_ns.min(whole_ns);
     Some(Finding {
-        id: "slow_node",
+        id: ID,
         title: match stragglers.len() - 1 {
             0 => format!("Node {} held the job up", latest.host),
             more => format!("Node {} and {more} more held the job up", latest.host),

@@ -12,11 +12,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 use std::{fmt, mem, thread};
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 pub use self::inheritance::{raise_descriptor_limit, restore_in};
 pub use self::signals::{Signals, wake};
@@ -94,14 +96,14 @@ fn start_and_time(
     thread::Builder::new().spawn(move || {
         let child = command.spawn().map(|child| Pid::from_child(&child));
         drop(command);
-        let pid = child.as_ref().ok().copied();
+        let process = (child.as_ref().ok()).map(|&pid| pidfd_open(pid, PidfdFlags::empty()));
         let _ = tell.send(child.map(drop));
-        if let Some(pid) = pid {
-            let _ = waitid(
-                WaitId::Pid(pid),
-                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
-            );
-            ended_at.get_or_init(Instant::now);
+        // Unlike `waitid`, this does not return when a profiler stops the command.
+        if let Some(Ok(process)) = process {
+            let mut ended = [PollFd::new(&process, PollFlags::IN)];
+            if retry_on_intr(|| poll(&mut ended, None)).is_ok() {
+                ended_at.get_or_init(Instant::now);
+            }
         }
     })?;
     Ok(started)
@@ -145,8 +147,23 @@ impl Usage {
     }
 }
 
+/// To be held while a thread is traced. The kernel reports on that thread as if it were a child.
+pub fn lock_for_tracing() -> MutexGuard<'static, ()> {
+    static TRACING: Mutex<()> = Mutex::new(());
+    vpapi::internal::lock(&TRACING)
+}
+
 /// A child that has ended, and stays unreaped. `None` if all are running, and an error if there are none.
 fn ended_child() -> io::Result<Option<i32>> {
+    if waitable_task()?.is_none() {
+        return Ok(None);
+    }
+    let _nothing_is_traced = lock_for_tracing();
+    waitable_task()
+}
+
+/// A child that has ended, or a traced thread that has stopped or ended.
+fn waitable_task() -> io::Result<Option<i32>> {
     let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: the call fills in `info`, or leaves its zero in the process id.
     unsafe {

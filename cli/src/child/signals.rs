@@ -58,8 +58,11 @@ impl Signals {
         // SAFETY: all zeroes are a valid set, and the calls get valid sets and signal numbers.
         unsafe {
             let mut blocked = mem::zeroed();
-            // If it were ignored, children would vanish without a status.
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            // If it were ignored, children would vanish without a status. Their stops, of which a
+            // profile makes many, wake nobody.
+            let mut default: libc::sigaction = mem::zeroed();
+            default.sa_flags = libc::SA_NOCLDSTOP;
+            libc::sigaction(libc::SIGCHLD, &raw const default, ptr::null_mut());
             libc::sigaddset(&raw mut blocked, libc::SIGCHLD);
             for signal in ENDING.into_iter().chain(OTHERS).chain(real_time) {
                 if !is_ignored(signal) {

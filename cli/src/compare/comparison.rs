@@ -10,7 +10,8 @@ use crate::advice::Advice;
 use crate::causes::{self, Part};
 use crate::ledger::Ledger;
 use crate::record::counts::{counts_kernel, with_common_names};
-use crate::record::{Run, Values, names};
+use crate::record::probe::Probe;
+use crate::record::{Hotspots, Run, Values, names};
 use crate::statistics::{Change, Sample};
 
 /// A smaller change counts as noise: machines drift this much between two batches of runs, however
@@ -32,6 +33,8 @@ pub struct Comparison {
     /// Those of the baseline and of the other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ledgers: Option<[Ledger; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profiles: Option<[Hotspots; 2]>,
     #[serde(flatten)]
     pub advice: Advice,
     /// A run of either side did not do all its work.
@@ -74,7 +77,7 @@ pub enum Verdict {
 }
 
 impl Comparison {
-    pub fn of(baseline: &Input, other: &Input) -> Option<Self> {
+    pub fn of(baseline: &Input, other: &Input, probes: Option<&[Probe; 2]>) -> Option<Self> {
         let records = [&baseline.record, &other.record];
         let region = |name: &String| {
             let sides = records.map(|record| {
@@ -94,7 +97,7 @@ impl Comparison {
             Some(margin) => 100.0 * (wall.difference - margin) >= DRIFT_PERCENT * wall.baseline,
         };
         let advice = if is_clear {
-            Advice::against(records[0], records[1], &whole.causes, wall.difference)
+            Advice::against(records, probes, &whole.causes, wall.difference)
         } else if whole.verdict == Verdict::Slower {
             Advice::within_drift()
         } else {
@@ -104,6 +107,10 @@ impl Comparison {
             advice,
             ledgers: Ledger::of(records[0])
                 .zip(Ledger::of(records[1]))
+                .map(<[_; 2]>::from),
+            profiles: records[0]
+                .hotspots()
+                .zip(records[1].hotspots())
                 .map(<[_; 2]>::from),
             typical: records.map(|record| record.typical_run().cloned().unwrap_or_default()),
             failure: other.failure().or_else(|| baseline.failure()),

@@ -3,6 +3,7 @@
 use super::comparison::{Comparison, Scope};
 use super::words;
 use crate::causes::Part;
+use crate::hotspot_rows;
 use crate::human::duration;
 use crate::page::{self, chart, escape, row};
 
@@ -47,6 +48,13 @@ fn article(comparison: &Comparison) -> String {
             "The ledger",
             &page::table(&other.rows_against(baseline), true),
         );
+    }
+    if let Some(profiles) = &comparison.profiles {
+        html += &page::listing(
+            "Functions",
+            &hotspot_rows::changed_functions(profiles, usize::MAX),
+        );
+        html += &page::listing("Kinds of code", &hotspot_rows::changed_kinds(profiles));
     }
     for (region, scope) in comparison.scopes() {
         let title = region.map_or("Whole run".into(), |name| {

@@ -1,7 +1,11 @@
 //! One side of a comparison.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
+
+use crate::import;
 use crate::record::Record;
 
 pub struct Input {
@@ -10,6 +14,30 @@ pub struct Input {
 }
 
 impl Input {
+    /// One file, or several that are repeats of one job.
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let mut name = paths[0].display().to_string();
+        let mut record = import::read(&paths[0])?;
+        let ranks = |record: &Record| record.job.as_ref().and_then(|job| job.ranks);
+        for (index, path) in paths.iter().enumerate().skip(1) {
+            let shown = path.display();
+            ensure!(
+                !paths[..index].contains(path),
+                "{shown} is given twice, and is no repeat of itself"
+            );
+            let repeat = import::read(path)?;
+            ensure!(
+                repeat.command == record.command && ranks(&repeat) == ranks(&record),
+                "{shown} is no repeat of {name}: its command or its number of ranks differs"
+            );
+            record.runs.extend(repeat.runs);
+        }
+        if paths.len() > 1 {
+            name += &format!(" and {} more", paths.len() - 1);
+        }
+        Ok(Self { name, record })
+    }
+
     /// Says so if one of its runs did not do all its work.
     pub fn failure(&self) -> Option<String> {
         let name = &self.name;

@@ -3,33 +3,41 @@
 mod comparison;
 mod html;
 mod input;
+mod probes;
 mod text;
 mod warnings;
 mod words;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use vpapi_snapshot::printable;
 
 use self::comparison::Comparison;
 use self::input::Input;
 use crate::import;
 use crate::output::Output;
+use crate::record::probe::Probe;
 use crate::terminal::say;
 
 /// The exit status for `--fail-above`. 1 is for a failure, and 2 for wrong arguments.
-const NOT_PASSED: u8 = 3;
+pub const NOT_PASSED: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A run record, an MPI summary, a papi_hl_output folder, or the output of perf stat
+    /// A run record, an MPI summary, a papi_hl_output folder, the output of perf stat, or a probe
     baseline: PathBuf,
     /// What to compare with it, in any of those forms
-    #[arg(required = true)]
+    #[arg(required_unless_present = "vs")]
     others: Vec<PathBuf>,
+    /// Take the files before this as repeats of the baseline, and these as repeats of the other side
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    vs: Vec<PathBuf>,
+    /// What `vpapi probe` measured on the baseline's machine and on the other
+    #[arg(long, value_names = ["BASELINE", "OTHER"], num_args = 2)]
+    probes: Vec<PathBuf>,
     /// Also write a page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -47,7 +55,7 @@ pub struct Arguments {
     fail_above: Option<f64>,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse::<f64>().ok();
     number
         .filter(|number| number.is_finite() && *number >= 0.0)
@@ -55,20 +63,30 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let read = |path: &Path| {
-        import::read(path).map(|record| Input {
-            name: path.display().to_string(),
-            record,
-        })
+    if let Some(baseline) = import::probe(&arguments.baseline)? {
+        return compare_probes(arguments, &baseline);
+    }
+    let probes = match &arguments.probes[..] {
+        [.., baseline, other] => Some([probes::read(baseline)?, probes::read(other)?]),
+        _ => None,
     };
-    let baseline = read(&arguments.baseline)?;
-    let compare =
-        |path: &PathBuf| Comparison::of(&baseline, &read(path)?).context("a run has no real time");
-    let comparisons: Vec<_> = arguments
-        .others
-        .iter()
-        .map(compare)
-        .collect::<Result<_>>()?;
+    let first = std::slice::from_ref(&arguments.baseline);
+    let (baseline, sides) = if arguments.vs.is_empty() {
+        (
+            Input::read(first)?,
+            Vec::from_iter(arguments.others.chunks(1)),
+        )
+    } else {
+        (
+            Input::read(&[first, &arguments.others].concat())?,
+            vec![&arguments.vs[..]],
+        )
+    };
+    let mut comparisons = Vec::new();
+    for paths in sides {
+        let comparison = Comparison::of(&baseline, &Input::read(paths)?, probes.as_ref());
+        comparisons.push(comparison.context("a run has no real time")?);
+    }
     if let Some(path) = &arguments.html {
         Output::new(path)?.write(&html::page(&comparisons))?;
     }
@@ -93,6 +111,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(status),
     }
+}
+
+fn compare_probes(arguments: &Arguments, baseline: &Probe) -> Result<ExitCode> {
+    let has_options = arguments.html.is_some() || arguments.csv || arguments.fail_above.is_some();
+    let ([path], [], false) = (&arguments.others[..], &arguments.vs[..], has_options) else {
+        bail!("probes are compared two at a time, and their only option is --json");
+    };
+    let other = probes::read(path)?;
+    let shown = if arguments.json {
+        probes::json(baseline, &other)?
+    } else {
+        probes::table([(&arguments.baseline, baseline), (path, &other)])
+    };
+    io::stdout().write_all(shown.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Why a comparison does not pass `--fail-above`.

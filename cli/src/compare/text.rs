@@ -3,11 +3,15 @@
 use anyhow::Result;
 use vpapi_snapshot::printable;
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Scope};
 use super::words;
+use crate::hotspot_rows;
 use crate::record::names;
 use crate::statistics::Change;
 use crate::table::{Table, escape_formula};
+
+/// So many functions are listed.
+const FUNCTIONS: usize = 5;
 
 pub fn terminal(comparison: &Comparison) -> String {
     let Comparison {
@@ -24,34 +28,51 @@ pub fn terminal(comparison: &Comparison) -> String {
     for warning in &comparison.warnings {
         text += &format!("warning: {}\n", printable(warning));
     }
+    text += &format!("\nWhole run: {}\n", words::headline(&comparison.whole));
+    text += &comparison.advice.text(words::EXTRA);
+    if words::has_causes(&comparison.whole) {
+        text += &where_the_time_went(comparison);
+    }
     for (region, scope) in comparison.scopes() {
-        let title = region.map_or("Whole run".into(), |name| {
-            format!("Region {}", printable(name))
-        });
-        text += &format!("\n{title}: {}\n", words::headline(scope));
-        if words::has_causes(scope) {
-            text += &table(
-                "<>>>",
-                words::CAUSE_HEADS,
-                words::shown_causes(scope).map(|(part, is_part)| {
-                    let mut cells = words::cause_cells(part, scope);
-                    cells[0].insert_str(0, if is_part { "  " } else { "" });
-                    cells
-                }),
-            );
+        if let Some(name) = region {
+            text += &format!("\nRegion {}: {}\n", printable(name), words::headline(scope));
+            if words::has_causes(scope) {
+                text += &causes(scope);
+            }
         }
     }
-    if words::has_causes(&comparison.whole)
-        && let Some(advice) = words::advice(&comparison.whole)
-    {
-        text += &format!("\n{advice}\n");
+    text
+}
+
+fn where_the_time_went(comparison: &Comparison) -> String {
+    let mut tables = Vec::new();
+    // Beside a ledger, the causes add only what counts or the host can tell.
+    if comparison.ledgers.is_none() || words::has_counted_causes(&comparison.whole) {
+        let needs = words::advice(&comparison.whole).map(|advice| advice + "\n");
+        tables.push(causes(&comparison.whole) + &needs.unwrap_or_default());
     }
-    if let Some([baseline, other]) = &comparison.ledgers
-        && words::has_causes(&comparison.whole)
-    {
-        text += &format!("\n{}", Table::of("<>>", &other.rows_against(baseline)));
+    if let Some([baseline, other]) = &comparison.ledgers {
+        tables.push(Table::of("<>>", &other.rows_against(baseline)).to_string());
     }
-    text + &comparison.advice.text(words::EXTRA)
+    if let Some(profiles) = &comparison.profiles {
+        tables.push(
+            Table::of(
+                "<>><",
+                &hotspot_rows::changed_functions(profiles, FUNCTIONS),
+            )
+            .to_string(),
+        );
+    }
+    format!("\n{}", tables.join("\n"))
+}
+
+fn causes(scope: &Scope) -> String {
+    let rows = words::shown_causes(scope).map(|(part, is_part)| {
+        let mut cells = words::cause_cells(part, scope);
+        cells[0].insert_str(0, if is_part { "  " } else { "" });
+        cells
+    });
+    table("<>>>", words::CAUSE_HEADS, rows)
 }
 
 /// Every other figure of the whole run.

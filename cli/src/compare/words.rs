@@ -2,7 +2,7 @@
 
 use super::comparison::{Figure, Scope, Verdict};
 use crate::causes::{Cause, Part};
-use crate::human::{duration, figure};
+use crate::human::{duration, figure, relative_margin};
 use crate::record::counts::{CYCLES, INSTRUCTIONS};
 use crate::show::labels::ungrouped_label;
 use crate::statistics::Change;
@@ -44,15 +44,19 @@ pub fn has_causes(scope: &Scope) -> bool {
     scope.verdict != Verdict::NoSignificantDifference && scope.wall_ns.difference != 0.0
 }
 
-/// Each cause, and then its parts if one of them is known. A part comes with `true`.
+/// Whether counts of instructions or the host have told something of the causes.
+pub fn has_counted_causes(scope: &Scope) -> bool {
+    let counted = [Cause::MoreInstructions, Cause::HostOverhead];
+    shown_causes(scope).any(|(part, _)| counted.contains(&part.cause))
+}
+
+/// Each cause that is known, and then its known parts. A part comes with `true`.
 pub fn shown_causes(scope: &Scope) -> impl Iterator<Item = (&Part, bool)> {
-    scope.causes.iter().flat_map(|cause| {
-        let has_parts = cause.parts.iter().any(|part| part.ns.is_some());
-        let parts = cause.parts.iter().filter(move |_| has_parts);
-        [(cause, false)]
-            .into_iter()
-            .chain(parts.map(|part| (part, true)))
-    })
+    let all = scope.causes.iter().flat_map(|cause| {
+        let parts = cause.parts.iter().map(|part| (part, true));
+        [(cause, false)].into_iter().chain(parts)
+    });
+    all.filter(|(part, _)| part.ns.is_some())
 }
 
 pub fn cause_cells(part: &Part, scope: &Scope) -> [String; 4] {
@@ -123,7 +127,7 @@ pub fn advice(scope: &Scope) -> Option<String> {
     needs.dedup();
     (!needs.is_empty()).then(|| {
         format!(
-            "Unknown causes are part of \"unexplained\". Both sides need: {}.",
+            "To divide \"unexplained\" further, both sides need: {}.",
             needs.join("; ")
         )
     })
@@ -135,6 +139,6 @@ fn percentages(change: Change) -> [String; 2] {
     };
     let margin = change
         .margin
-        .map(|margin| format!("± {:.1}%", 100.0 * margin / change.baseline.abs()));
+        .map(|margin| relative_margin(margin, change.baseline));
     [format!("{percent:+.1}%"), margin.unwrap_or_default()]
 }

@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use self::decode::Input;
 pub use self::perf::kind_of_core;
+use crate::record::probe::{self, Probe};
 use crate::record::{FORMAT, Record, VERSION};
 
 /// The kind of a file shows within this many bytes.
@@ -27,13 +28,40 @@ pub fn read(path: &Path) -> Result<Record> {
     Ok(rank_files::with_other_ranks(path, record))
 }
 
-fn parse(path: &Path) -> Result<Record> {
-    #[derive(Deserialize)]
-    struct Head {
-        format: Option<String>,
-        version: Option<serde_json::Value>,
-    }
+#[derive(Deserialize)]
+struct Head {
+    format: Option<String>,
+    version: Option<serde_json::Value>,
+}
 
+/// The record of `vpapi probe` at `path`. `None` for anything else.
+pub fn probe(path: &Path) -> Result<Option<Probe>> {
+    /// No probe is larger.
+    const MAX_BYTES: u64 = 64 << 10;
+
+    let read = || {
+        let file = path.metadata()?;
+        if !file.is_file() || file.len() > MAX_BYTES {
+            return Ok(None);
+        }
+        let input = Input::open(path)?;
+        match input.json::<Head>() {
+            Ok(head) if head.format.as_deref() == Some(probe::FORMAT) => {
+                let version = head.version.unwrap_or_default();
+                ensure!(
+                    version == probe::VERSION,
+                    "it is a probe of version {version}, and this vpapi reads version {}",
+                    probe::VERSION
+                );
+                input.json().map(Some)
+            }
+            _ => Ok(None),
+        }
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn parse(path: &Path) -> Result<Record> {
     let input = Input::open(path)?;
     if high_level::is_report(&input) {
         let run = high_level::one(&input, path)?;
@@ -64,6 +92,9 @@ fn parse(path: &Path) -> Result<Record> {
                     },
                     version.unwrap_or_default()
                 )
+            }
+            (Some(probe::FORMAT), _) => {
+                bail!("it is a probe: compare it with another probe, or give both after --probes")
             }
             _ => bail!(
                 "it is JSON, but not a run record, an MPI summary, a report of PAPI's or the output of perf stat"

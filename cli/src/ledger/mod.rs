@@ -1,10 +1,12 @@
 //! A run's real time, with every second in one line.
 
+mod bound;
 mod changes;
 mod parallel;
 
 use serde::Serialize;
 
+pub use self::bound::Bound;
 pub use self::changes::changes;
 pub use self::parallel::{has_too_many_threads, verdict};
 use crate::causes::Cause;

@@ -1,6 +1,6 @@
 //! How well one record's job used its CPUs and its GPU, in words.
 
-use super::{mean, work_ns};
+use super::{bound, mean, work_ns};
 use crate::record::names::*;
 use crate::record::{Record, whole};
 
@@ -32,7 +32,9 @@ fn imbalance(record: &Record, workers: f64) -> Option<f64> {
 
 /// Some sentences, or none for a record without a ledger.
 pub fn verdict(record: &Record) -> Vec<String> {
-    sentences(record).unwrap_or_default()
+    let mut all = sentences(record).unwrap_or_default();
+    all.extend(bound::sentence(record));
+    all
 }
 
 fn sentences(record: &Record) -> Option<Vec<String>> {

@@ -6,7 +6,8 @@ mod timeline;
 pub use self::markup::{chart, escape, row, table};
 pub use self::timeline::timelines;
 use crate::advice::{Advice, stragglers};
-use crate::human::{duration, figure};
+use crate::hotspot_rows;
+use crate::human::duration;
 use crate::record::Run;
 
 const THREADS_SHOWN: usize = 16;
@@ -84,33 +85,30 @@ pub fn threads(title: &str, run: &Run) -> String {
     )
 }
 
-/// The costliest call sites of the MPI profile, if there is one.
+/// A table that has its heads, unless it has nothing else.
+pub fn listing(title: &str, rows: &[Vec<String>]) -> String {
+    match rows {
+        [] | [_] => String::new(),
+        _ => section(title, &table(rows, true)),
+    }
+}
+
 pub fn mpi(title: &str, run: &Run) -> String {
-    let sites = run.mpi.iter().filter_map(|mpi| mpi["sites"].as_array());
-    let site = |site: &serde_json::Value| {
-        Some(vec![
-            site["function"].as_str()?.to_owned(),
-            figure("calls", site["calls"].as_f64()?),
-            duration(site["ns"].as_f64()?),
-            format!(
-                "{} {:#x}",
-                site["file"].as_str()?,
-                site["address"].as_u64()?
-            ),
-        ])
-    };
-    let mut rows = vec![
-        ["function", "calls", "time", "called from"]
-            .map(str::to_owned)
-            .into(),
-    ];
-    rows.extend(sites.flatten().filter_map(site));
-    section(
-        title,
-        &if rows.len() > 1 {
-            table(&rows, true)
-        } else {
-            String::new()
-        },
-    )
+    listing(title, &hotspot_rows::mpi_sites(run))
+}
+
+/// A table that has its heads, and a percentage in its second column, which also becomes a bar.
+pub fn shares(title: &str, rows: &[Vec<String>]) -> String {
+    let mut html = String::new();
+    for cells in &rows[1..] {
+        let percent = cells[1].trim_end_matches('%').parse().unwrap_or(0.0);
+        html += &row("td", &cells[..2], &chart("other", 0.0, percent, ""));
+        for note in cells[2..].iter().filter(|note| !note.is_empty()) {
+            html += &format!(
+                "<tr class=\"part\"><td colspan=\"3\"><small>{}</small></td></tr>\n",
+                escape(note)
+            );
+        }
+    }
+    section(title, &format!("<table>\n{html}</table>\n"))
 }

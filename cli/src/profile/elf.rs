@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{Cursor, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -42,7 +43,7 @@ pub struct Extent {
 pub struct Segments(Vec<(u64, (u64, u64))>);
 
 impl Segments {
-    fn offset(&self, address: u64) -> Option<u64> {
+    pub fn offset(&self, address: u64) -> Option<u64> {
         self.0.iter().find_map(|&(first, (offset, size))| {
             offset.checked_add(address.checked_sub(first).filter(|&into| into < size)?)
         })
@@ -171,6 +172,18 @@ impl Elf {
     /// Whether the file has `bytes` at `offset`.
     pub fn has_at(&self, offset: u64, bytes: &[u8]) -> bool {
         (&self.data.0).read_bytes_at(offset, bytes.len() as u64) == Ok(bytes)
+    }
+
+    /// The file's bytes in this range, as far as it has them.
+    pub fn bytes(&self, range: Range<u64>) -> Option<&[u8]> {
+        let end = range.end.min((&self.data.0).len().ok()?);
+        (&self.data.0)
+            .read_bytes_at(range.start, end.checked_sub(range.start)?)
+            .ok()
+    }
+
+    pub fn architecture(&self) -> Option<Architecture> {
+        Some(self.data.parse().ok()?.architecture())
     }
 
     pub fn segments(&self) -> Segments {

@@ -8,6 +8,8 @@ pub const CYCLES: &str = "PAPI_TOT_CYC";
 pub const INSTRUCTIONS: &str = "PAPI_TOT_INS";
 /// Through the broker, this is a thread's time without steal.
 pub const TASK_CLOCK: &str = "perf::TASK-CLOCK";
+/// Each moment of a job has one sample: of a thread that runs, or else of the one that holds it up.
+pub const REAL_TIME: &str = "real-time";
 /// It paces counted samples.
 const CPU_CLOCK: &str = "perf::CPU-CLOCK";
 
@@ -25,9 +27,11 @@ pub fn role(name: &str) -> Option<Role> {
     match name.split([':', '/']).next()? {
         "papi_tot_cyc" | "cycles" | "cpu-cycles" | "perf_count_hw_cpu_cycles" => Some(Role::Cycles),
         "papi_tot_ins" | "instructions" | "perf_count_hw_instructions" => Some(Role::Instructions),
-        "cpu-clock" | "task-clock" | "perf_count_sw_cpu_clock" | "perf_count_sw_task_clock" => {
-            Some(Role::Clock)
-        }
+        REAL_TIME
+        | "cpu-clock"
+        | "task-clock"
+        | "perf_count_sw_cpu_clock"
+        | "perf_count_sw_task_clock" => Some(Role::Clock),
         _ => None,
     }
 }

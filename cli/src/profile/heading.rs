@@ -7,8 +7,11 @@ use vpapi::sampling::Flaw;
 use vpapi_snapshot::printable;
 
 use super::events::{self, Role};
+use super::hotspots;
 use super::stacks::Profile;
 use super::text::count;
+use crate::human::duration;
+use crate::record::Kind;
 
 pub fn heading(profile: &Profile) -> String {
     let source = profile.notes.first().map(|notes| notes.source.as_str());
@@ -30,6 +33,9 @@ pub fn heading(profile: &Profile) -> String {
             .unwrap_or_default(),
         count(profile.lost),
     )];
+    if profile.event() == events::REAL_TIME {
+        lines.push(division(profile));
+    }
     if profile.notes.iter().any(|notes| !notes.counted.is_empty()) {
         lines.extend(counted(profile));
     } else {
@@ -81,6 +87,26 @@ pub fn heading(profile: &Profile) -> String {
     lines.extend(profile.warnings.iter().cloned());
     let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
     lines.join("\n  ") + "\n"
+}
+
+/// What a profile of real time adds up to.
+fn division(profile: &Profile) -> String {
+    let kinds = hotspots::of(profile).kinds;
+    let others = [
+        Kind::Kernel,
+        Kind::Blocked,
+        Kind::WaitingForCpu,
+        Kind::NotSeen,
+    ];
+    let mut parts = vec![("in user mode", kinds.of(&Kind::USER))];
+    parts.extend(others.map(|kind| (kind.label(), kinds.of(&[kind]))));
+    let parts = parts.iter().filter(|(_, ns)| *ns > 0.0);
+    let parts = parts.map(|(label, ns)| format!("{:.1}% {label}", 100.0 * ns / kinds.total()));
+    format!(
+        "they stand for {}: {}",
+        duration(kinds.total()),
+        Vec::from_iter(parts).join(", ")
+    )
 }
 
 fn sum(numbers: impl Iterator<Item = u64>) -> u64 {

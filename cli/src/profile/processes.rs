@@ -77,6 +77,10 @@ impl Processes {
         regions.extend((start < end).then_some((start, Region { end, shift, image })));
     }
 
+    pub fn forget(&mut self, process: u32) {
+        self.all.remove(&process);
+    }
+
     pub fn name_of(&self, process: u32) -> &str {
         let name = self
             .all

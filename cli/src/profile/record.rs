@@ -6,6 +6,7 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::value_parser;
@@ -13,8 +14,10 @@ use vpapi::ErrorKind;
 use vpapi::sampling::{Pace, Precision, Sampler, Settings, Subject};
 use vpapi_counters::job::Job;
 
+use super::backup::Backup;
 use super::events::{self, CYCLES, INSTRUCTIONS, TASK_CLOCK};
 use super::heading::heading;
+use super::real_time::{self, Profiler};
 use super::replay::Replay;
 use super::symbols::Symbols;
 use super::{DEFAULT_FILE, file};
@@ -27,15 +30,19 @@ use crate::terminal::say;
 
 /// The bytes of stack in a sample, as in perf.
 const STACK_BYTES: usize = 8192;
+const FREQUENCY: u64 = 999;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The events to sample, with commas [default: PAPI_TOT_CYC, or a timer where there are no cycles]
+    /// The events to sample, with commas [default: PAPI_TOT_CYC, or real time where there are no cycles]
     #[arg(short, long)]
     event: Vec<String>,
-    /// Take about this many samples in each second of running
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = value_parser!(u64).range(1..))]
-    frequency: u64,
+    /// Profile the real time, with callers: user mode, the kernel and blocked time. It needs no perf
+    #[arg(long, conflicts_with_all = ["event", "period", "precise", "memory"])]
+    real_time: bool,
+    /// Take about this many samples in each second [default: 999, and for real time up to 199]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    frequency: Option<u64>,
     /// Take a sample after every N events instead
     #[arg(short = 'c', long, value_name = "N", conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..))]
     period: Option<u64>,
@@ -96,8 +103,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) => return Ok(error.downcast::<CannotRun>()?.report()),
     };
     let output = &replaceable(destination.path())?;
-    let mut replay = Replay::new(Symbols::new(Path::new("/")));
-    replay.symbols.is_fresh = true;
+    let mut replay = Replay::new(Symbols::of_this_machine());
     replay.read(&std::path::absolute(output)?)?;
     let appended = File::options().append(true).open(output);
     appended
@@ -127,20 +133,28 @@ fn sample_command(
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]);
     let suspended = Suspended::spawn(command).context("cannot start a process")?;
-    let (backup, sampler) = create(arguments, to, Subject::Command(suspended.pid))?;
-    let watcher = ExecWatcher::start(suspended.pid).ok();
-    sampler.start()?;
-    let mut child = suspended
-        .release()
-        .map_err(|error| CannotRun::new(program, error))?;
+    let (backup, method) = create(arguments, to, Subject::Command(suspended.pid))?;
+    let watcher = match method {
+        Method::Events(_) => ExecWatcher::start(suspended.pid).ok(),
+        Method::RealTime(_) => {
+            child::adopt_orphans();
+            None
+        }
+    };
+    let release = || {
+        Ok(suspended
+            .release()
+            .map_err(|error| CannotRun::new(program, error))?)
+    };
+    let (mut child, sampling) = method.start_with(release)?;
     backup.replace();
     child.wait(signals, None)?;
-    let stopped = sampler.stop();
+    let stopped = sampling.stop(child.ended_at());
     let (status, _) = child.reap()?;
-    stopped.with_context(|| unwritable(to.path()))?;
+    let missing = stopped.with_context(|| unwritable(to.path()))?;
     match watcher.map(ExecWatcher::finish) {
         Some(Followed::NotAll(cause)) => Ok((status, Some(cause))),
-        _ => Ok((status, None)),
+        _ => Ok((status, missing)),
     }
 }
 
@@ -151,29 +165,81 @@ fn sample_process(
     signals: &mut Signals,
 ) -> Result<Outcome> {
     let mut process = Attached::to(pid)?;
-    let (backup, sampler) = create(arguments, to, Subject::Process(pid))?;
-    sampler.start()?;
-    process.limit_to(&arguments.command)?;
+    let (backup, method) = create(arguments, to, Subject::Process(pid))?;
+    let ((), sampling) = method.start_with(|| process.limit_to(&arguments.command))?;
     backup.replace();
     process.wait(signals, None)?;
-    sampler.stop().with_context(|| unwritable(to.path()))?;
-    Ok((process.finish()?, None))
+    let missing = sampling
+        .stop(Instant::now())
+        .with_context(|| unwritable(to.path()))?;
+    Ok((process.finish()?, missing))
+}
+
+/// How the samples will be taken.
+enum Method {
+    Events(Sampler),
+    RealTime(Box<Profiler>),
+}
+
+/// The same, once it has begun.
+enum Sampling {
+    Events(Sampler),
+    RealTime(real_time::Running),
+}
+
+impl Method {
+    /// Starts sampling, and has `release` start the command.
+    fn start_with<T>(self, release: impl FnOnce() -> Result<T>) -> Result<(T, Sampling)> {
+        match self {
+            Self::Events(sampler) => {
+                sampler.start()?;
+                Ok((release()?, Sampling::Events(sampler)))
+            }
+            Self::RealTime(profiler) => {
+                let start = Instant::now();
+                Ok((release()?, Sampling::RealTime(profiler.start(start)?)))
+            }
+        }
+    }
+}
+
+impl Sampling {
+    /// Returns why samples are missing, if the file does not say.
+    fn stop(self, end: Instant) -> Result<Option<String>> {
+        match self {
+            Self::Events(sampler) => Ok(sampler.stop().map(|_| None)?),
+            Self::RealTime(running) => Ok(running.stop(end)?),
+        }
+    }
 }
 
 fn create(
     arguments: &Arguments,
     to: &mut Destination,
     subject: Subject,
-) -> Result<(Backup, Sampler)> {
+) -> Result<(Backup, Method)> {
     to.create(|path| {
         let path = replaceable(path)?;
         let backup = Backup::set_aside(path.clone()).with_context(|| unwritable(&path))?;
-        Ok((backup, open(arguments, &path, subject)?))
+        if !arguments.real_time
+            && let Some(sampler) = open(arguments, &path, subject)?
+        {
+            return Ok((backup, Method::Events(sampler)));
+        }
+        let profiler = match subject {
+            Subject::Command(pid) => Profiler::create(&path, pid, true, arguments.frequency),
+            Subject::Process(pid) => Profiler::create(&path, pid, false, arguments.frequency),
+            _ => bail!("real time is that of a command or a process"),
+        };
+        let profiler = profiler.with_context(|| unwritable(&path))?;
+        Ok((backup, Method::RealTime(Box::new(profiler))))
     })
 }
 
-fn open(arguments: &Arguments, output: &Path, subject: Subject) -> Result<Sampler> {
-    let pace = (arguments.period).map_or(Pace::Frequency(arguments.frequency), Pace::Period);
+/// `None` if no event was asked for, and neither a PMU nor a broker is there.
+fn open(arguments: &Arguments, output: &Path, subject: Subject) -> Result<Option<Sampler>> {
+    let frequency = Pace::Frequency(arguments.frequency.unwrap_or(FREQUENCY));
+    let pace = arguments.period.map_or(frequency, Pace::Period);
     let (precision, default) = match (arguments.memory, arguments.precise) {
         (true, _) => (Precision::Memory, "mem-loads"),
         (_, true) => (Precision::Instruction, CYCLES),
@@ -203,12 +269,12 @@ fn open(arguments: &Arguments, output: &Path, subject: Subject) -> Result<Sample
     let cannot = || format!("cannot sample {}", wanted.join(", "));
     let mut error = match open(&events::sampled(&base, &wanted)) {
         Err(error) if precision == Precision::Skid => error,
-        opened => return opened.with_context(cannot),
+        opened => return opened.map(Some).with_context(cannot),
     };
     // The host does not sample, or not like this, or not an event of several counters.
     if wanted.iter().any(|name| events::is_brokered(name)) {
         match events::counted(&base, &or(&[CYCLES, INSTRUCTIONS])).map(|settings| open(&settings)) {
-            Some(Ok(sampler)) => return Ok(sampler),
+            Some(Ok(sampler)) => return Ok(Some(sampler)),
             Some(Err(other)) => error = other,
             None if asked.is_empty() && !base.call_chains => {}
             None => {
@@ -223,37 +289,11 @@ fn open(arguments: &Arguments, output: &Path, subject: Subject) -> Result<Sample
     }
     // A host with no PMU still knows the time without steal.
     let counted = events::counted(&base, &[]).and_then(|settings| open(&settings).ok());
-    let sampler =
-        counted.map_or_else(|| open(&events::sampled(&base, &[TASK_CLOCK.into()])), Ok)?;
+    let sampler = match counted {
+        Some(sampler) => sampler,
+        None if arguments.period.is_some() => open(&events::sampled(&base, &[TASK_CLOCK.into()]))?,
+        None => return Ok(None),
+    };
     say(format_args!("vpapi: sampling on a timer: {error}\n"));
-    Ok(sampler)
-}
-
-/// The output of an earlier run, renamed. It is restored if the command never starts.
-struct Backup {
-    path: PathBuf,
-    aside: Option<PathBuf>,
-}
-
-impl Backup {
-    fn set_aside(path: PathBuf) -> std::io::Result<Self> {
-        let mut aside = path.as_os_str().to_owned();
-        aside.push(".old");
-        let aside = path.exists().then(|| PathBuf::from(aside));
-        (aside.iter()).try_for_each(|aside| std::fs::rename(&path, aside))?;
-        Ok(Self { path, aside })
-    }
-
-    fn replace(self) {
-        std::mem::forget(self);
-    }
-}
-
-impl Drop for Backup {
-    fn drop(&mut self) {
-        let _ = match &self.aside {
-            Some(aside) => std::fs::rename(aside, &self.path),
-            None => std::fs::remove_file(&self.path),
-        };
-    }
+    Ok(Some(sampler))
 }

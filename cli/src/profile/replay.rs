@@ -10,8 +10,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::linux_perf_event_reader::{
-    CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, RecordType, SampleFormat,
-    SampleRecord, SamplingPolicy,
+    AttrFlags, CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord, RecordType,
+    SampleFormat, SampleRecord, SamplingPolicy,
 };
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord, UserRecordType};
 use perf_event_open_sys::bindings as sys;
@@ -20,6 +20,7 @@ use vpapi::internal::perf_data::FIRST_MARKER;
 use vpapi::sampling::{Mapping, Origin};
 use vpapi_counters::perf::word;
 
+use super::code::Classifier;
 use super::counter_values::CounterValues;
 use super::file::{self, Opened};
 use super::firefox::Timeline;
@@ -27,7 +28,7 @@ use super::hybrid;
 use super::processes::Processes;
 use super::stacks::Profile;
 use super::symbols::Symbols;
-use super::unwind::Unwinder;
+use super::unwind::{Unwinder, UserRegisters};
 
 /// Where `PERF_RECORD_MMAP2` has the length of a build id, and the most that it can be.
 const BUILD_ID_LENGTH: (usize, u8) = (32, 20);
@@ -48,6 +49,8 @@ pub struct Replay<'a> {
     pub timeline: Option<Timeline>,
     /// Without one, processes of the same name are summed.
     pub group: Option<Group>,
+    /// Ends each stack in user mode with the kind of its code.
+    pub classifier: Option<Classifier>,
     unwinder: Unwinder,
 }
 
@@ -82,6 +85,7 @@ impl<'a> Replay<'a> {
             symbols,
             timeline: None,
             group: None,
+            classifier: None,
             unwinder: Unwinder::default(),
         }
     }
@@ -160,6 +164,14 @@ impl<'a> Replay<'a> {
                 self.profile
                     .warn("branch stacks are left out, with any callers in them");
             }
+        }
+        if notes.is_some()
+            && (events.first())
+                .is_some_and(|event| event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL))
+        {
+            self.profile.warn(
+                "this is user mode only: `vpapi record --real-time` also has the kernel and blocked time",
+            );
         }
         let listed = file.build_ids().into_iter().flatten();
         state.build_ids = listed
@@ -354,6 +366,15 @@ impl<'a> Replay<'a> {
                 &self.symbols.functions,
             );
         }
+        if let Some(classifier) = &mut self.classifier
+            && let Some((image, offset)) =
+                state.processes.locate(origin.process, state.addresses[0])
+        {
+            let is_exact = u32::from(raw.misc) & sys::PERF_RECORD_MISC_EXACT_IP != 0;
+            if let Some(kind) = classifier.kind_at(image, offset, is_exact, &self.symbols) {
+                state.stack.push(self.symbols.named(&kind.frame()));
+            }
+        }
         self.profile.count(&state.stack, &state.counts, is_within)
     }
 
@@ -384,13 +405,10 @@ impl<'a> Replay<'a> {
                 .get(..usize::try_from(*filled).unwrap_or(0))
                 .unwrap_or(&stack);
             let locate = |address| state.processes.locate(process, address);
-            let is_whole = self.unwinder.walk(
-                registers,
-                stack,
-                locate,
-                &self.symbols,
-                &mut state.addresses,
-            );
+            let start = UserRegisters::of_sample(|number| registers.get(number));
+            let is_whole = start.is_some_and(|start| {
+                (self.unwinder).walk(start, stack, locate, &self.symbols, &mut state.addresses)
+            });
             self.profile.cut_chains += u64::from(!is_whole);
         }
         let is_in_kernel = sample.cpu_mode == CpuMode::Kernel;

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
+use super::code::Classifier;
 use super::firefox::Timeline;
 use super::heading::{heading, mismatch};
 use super::replay::{Group, Replay};
 use super::stacks::Profile;
 use super::symbols::{Detail, Symbols};
-use super::{DEFAULT_FILE, flame, text};
+use super::{DEFAULT_FILE, difference, flame, text};
 use crate::destination::is_of_a_rank;
 use crate::output::Output;
 use crate::terminal::say;
@@ -21,7 +22,7 @@ pub struct Arguments {
     /// Recordings by `vpapi record`, PAPI_sample_init or `perf record`, which are summed; - is standard input
     #[arg(default_value = DEFAULT_FILE, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Show how each function's share has changed since this recording
+    /// Show how each function's time or events have changed since this recording
     #[arg(long, value_name = "BEFORE")]
     diff: Option<PathBuf>,
     /// The event by which to sort, and to weigh flame graphs and --diff [default: the first]
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// List threads, processes or ranks instead of functions. For ranks, the other ranks' files are read too
     #[arg(long, value_name = "GROUP", conflicts_with = "diff")]
     by: Option<Group>,
+    /// Show the kinds of code: floating point by its width, memory accesses, branches, spinning
+    #[arg(long, conflicts_with_all = ["diff", "by", "json"])]
+    code: bool,
     /// List inlined functions separately
     #[arg(long)]
     inline: bool,
@@ -77,6 +81,7 @@ fn of_all_ranks(first: &Path) -> Vec<PathBuf> {
 fn read(arguments: &Arguments, paths: &[PathBuf], export: Option<Output>) -> Result<Profile> {
     let mut replay = Replay::new(Symbols::new(&arguments.root));
     replay.group = arguments.by;
+    replay.classifier = arguments.code.then(Classifier::default);
     replay.symbols.detail = match (arguments.lines, arguments.inline) {
         (true, _) => Detail::Lines,
         (_, true) => Detail::Inlined,
@@ -130,10 +135,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         flame::folded(before.as_ref(), &profile).concat()
     } else {
         let table = match (&before, arguments.by) {
-            (Some(before), _) => text::difference(before, &profile, arguments.top),
+            (Some(before), _) => difference::table(before, &profile, arguments.top),
             (_, Some(Group::Thread)) => text::groups(&profile, "thread", arguments.top),
             (_, Some(Group::Process)) => text::groups(&profile, "process", arguments.top),
             (_, Some(Group::Rank)) => text::groups(&profile, "rank", arguments.top),
+            (_, None) if arguments.code => text::code(&profile, arguments.top),
             (_, None) => text::top(&profile, arguments.top),
         };
         format!("{headings}\n{table}")

@@ -73,6 +73,29 @@ pub fn jit(path: &Path) -> Result<Vec<Extent>, String> {
     Ok(extents)
 }
 
+/// How the files of some JIT compilers begin, and what makes each write a `perf-PID.map`.
+const MAP_FLAGS: [(&str, &str); 9] = [
+    (
+        "libjvm",
+        "run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+    ),
+    ("libnode", "run node with --perf-basic-prof"),
+    ("node", "run node with --perf-basic-prof"),
+    ("libcoreclr", "set DOTNET_PerfMapEnabled=1"),
+    ("beam.", "run erl with +JPperf map"),
+    ("libruby", "run ruby with --yjit-perf"),
+    ("ruby", "run ruby with --yjit-perf"),
+    ("libluajit", "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"),
+    ("luajit", "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"),
+];
+
+/// Advice for a recording that has mapped these `files`, and code that none of them holds.
+pub fn how_to_get_a_map(mut files: impl Iterator<Item = String>) -> &'static str {
+    let flag = |file: String| MAP_FLAGS.iter().find(|(start, _)| file.starts_with(start));
+    let found = files.find_map(flag);
+    found.map_or("have the JIT compiler write a perf map", |(_, flag)| flag)
+}
+
 /// The running kernel's vDSO, which is an ELF file in every process's memory.
 pub fn vdso() -> Option<Vec<u8>> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
@@ -99,4 +122,11 @@ fn the_kernels_names_are_used_only_where_it_has_not_moved() {
     assert_eq!(found, [("start", 0x40), ("probe", 0x40)]);
     assert_eq!(kallsyms(list, Some(0xffff_2000)), None);
     assert_eq!(kallsyms("0000 T _text\n0000 T start\n", None), None);
+}
+
+#[test]
+fn a_jit_compiler_is_known_by_its_library() {
+    let advice = |files: &[&str]| how_to_get_a_map(files.iter().map(|&file| file.to_owned()));
+    assert!(advice(&["java", "libc.so.6", "libjvm.so"]).contains("DumpPerfMapAtExit"));
+    assert!(advice(&["libnode.so.115"]).contains("--perf-basic-prof"));
 }

@@ -16,7 +16,7 @@ use super::elf::{self, Elf, Extent, Identity};
 use super::names::demangle;
 use super::{file, symbol_maps};
 
-const KERNEL: &str = "[kernel.kallsyms]";
+pub const KERNEL: &str = "[kernel.kallsyms]";
 const VDSO: &str = "[vdso]";
 /// The process id of the kernel's mappings.
 const NO_PROCESS: u32 = u32::MAX;
@@ -80,7 +80,7 @@ pub struct Symbols<'a> {
     root: &'a Path,
     pub detail: Detail,
     /// The recording has just been made, so the running kernel is the one that was sampled.
-    pub is_fresh: bool,
+    is_fresh: bool,
     appended: HashMap<FileVersion, Vec<Extent>>,
     images: Vec<Image>,
     numbers: HashMap<FileVersion, usize>,
@@ -134,17 +134,22 @@ impl<'a> Symbols<'a> {
         }
     }
 
+    /// For a recording that is being made on this machine, or has just been.
+    pub fn of_this_machine() -> Self {
+        Self {
+            is_fresh: true,
+            vdso_id: running_vdso("").and_then(|vdso| vdso.build_id()),
+            ..Self::new(Path::new("/"))
+        }
+    }
+
     /// Begins a recording. It may be another machine's, so no image of an earlier one is its own.
     pub fn add_appendix(&mut self, recording: &File) {
         self.appended = appendix(recording).into_iter().flatten().collect();
-        self.vdso_id = if self.is_fresh {
-            running_vdso("").and_then(|vdso| vdso.build_id())
-        } else {
-            let mut versions = self.appended.keys();
-            versions
-                .find(|version| version.path == VDSO)
-                .map(|version| version.build_id.clone())
-        };
+        if !self.is_fresh {
+            let vdso = self.appended.keys().find(|version| version.path == VDSO);
+            self.vdso_id = vdso.map(|version| version.build_id.clone());
+        }
         self.numbers.clear();
         self.kernel = None;
         self.places.clear();
@@ -269,6 +274,7 @@ impl<'a> Symbols<'a> {
         let (name, file) = match (extent, *kind) {
             (Some(index), _) => (demangle(&extents[index].symbol), last_part(path)),
             (None, Kind::Kernel(_)) => ("[kernel]".into(), String::new()),
+            (None, Kind::Nameless) => (last_part(path), String::new()),
             (None, Kind::Jit) => ("[anon]".into(), "anon".into()),
             (None, _) => (
                 format!("[{}]", last_part(path).trim_matches(['[', ']'])),
@@ -348,7 +354,12 @@ impl<'a> Symbols<'a> {
         self.images[image].version.path == VDSO
     }
 
-    /// The file of an image, for unwinding.
+    /// Whether an image only stands for a state, such as `[blocked: read]`.
+    pub fn is_stand_in(&self, image: usize) -> bool {
+        matches!(self.images[image].kind, Kind::Nameless)
+    }
+
+    /// The file of an image.
     pub fn code(&self, image: usize) -> Option<Elf> {
         match self.images[image].kind {
             Kind::Elf => self.elf(image).ok(),
@@ -377,7 +388,10 @@ impl<'a> Symbols<'a> {
             Kind::Nameless => Ok(Vec::new()),
             Kind::Kernel(None) if !self.is_fresh => Ok(Vec::new()),
             Kind::Kernel(text) => symbol_maps::kernel(self.root, &version.build_id, text),
-            Kind::Jit => symbol_maps::jit(&elf::under(self.root, path)),
+            Kind::Jit => symbol_maps::jit(&elf::under(self.root, path)).map_err(|why| {
+                let files = self.images.iter().map(|image| last_part(&image.path));
+                format!("{why}; {}", symbol_maps::how_to_get_a_map(files))
+            }),
             Kind::Elf => self.elf(image).map(|elf| {
                 dwarf = (self.detail != Detail::Symbols)
                     .then(|| Dwarf::open(&elf, self.root))

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::events::Role;
+use super::hotspots;
 use super::stacks::{Profile, Weights};
+use crate::hotspot_rows;
 use crate::human::figure;
 use crate::table::Table;
 
@@ -92,6 +94,7 @@ pub fn top(profile: &Profile, most: usize) -> String {
     sums.sort_by_key(|(function, (exclusive, all))| {
         (!exclusive.of(chosen).events, !all, *function)
     });
+    let hotspots = hotspots::of(profile);
     let has_callers = profile.stacks.keys().any(|stack| stack.len() > 2);
     let row = |mut cells: Vec<String>, all: String, last: [String; 3]| {
         cells.splice(2..2, has_callers.then_some(all));
@@ -107,7 +110,10 @@ pub fn top(profile: &Profile, most: usize) -> String {
         let last = [
             count(exclusive.of(chosen).samples),
             function.file.clone(),
-            function.name.clone(),
+            match hotspots.find(&function.name) {
+                Some(hotspot) if function.file.is_empty() => hotspot.told(),
+                _ => function.name.clone(),
+            },
         ];
         row(columns.cells(exclusive, true), all, last)
     });
@@ -157,57 +163,20 @@ pub fn groups(profile: &Profile, title: &str, most: usize) -> String {
     table(&rows, sums.len(), most)
 }
 
-fn rest(rows: usize, most: usize) -> String {
+pub fn rest(rows: usize, most: usize) -> String {
     match rows.saturating_sub(most) {
         0 => String::new(),
         more => format!("  and {more} more: see --top\n"),
     }
 }
 
-/// The functions whose shares changed most. They are matched by name, since files get renamed.
-pub fn difference(before: &Profile, after: &Profile, most: usize) -> String {
-    let mut events = BTreeMap::<&str, [u64; 2]>::new();
-    for (side, profile) in [before, after].into_iter().enumerate() {
-        for (function, (exclusive, _)) in profile.functions.iter().zip(profile.by_function()) {
-            let exclusive = exclusive.of(profile.chosen);
-            if exclusive.samples > 0 {
-                events.entry(&function.name).or_default()[side] += exclusive.events;
-            }
-        }
-    }
-    let shares = |(name, [old, new]): (_, [u64; 2])| {
-        (
-            name,
-            before.share(before.chosen, old),
-            after.share(after.chosen, new),
-        )
-    };
-    let mut rows: Vec<_> = events.into_iter().map(shares).collect();
-    let change = |&(_, old, new): &(&str, (f64, f64), (f64, f64))| (new.0 - old.0).abs();
-    rows.sort_by(|one, other| change(other).total_cmp(&change(one)));
-
-    let mut table = Table::new(">>>><<");
-    table.row(&["before", "after", "change", "±", "", "function"]);
-    for &(name, old, new) in rows.iter().take(most) {
-        let change = new.0 - old.0;
-        let margin = old.1.hypot(new.1);
-        table.row(&[
-            format!("{:.1}%", old.0).as_str(),
-            &format!("{:.1}%", new.0),
-            &format!("{change:+.1}"),
-            &format!("{margin:.1}"),
-            if change.abs() <= margin { "noise" } else { "" },
-            name,
-        ]);
-    }
-    let old = before.whole().events;
-    let new = after.whole().events;
+/// The kinds of code, in all and in each of the hottest functions.
+pub fn code(profile: &Profile, most: usize) -> String {
+    let hotspots = hotspots::of(profile);
     format!(
-        "{table}{}\nAll samples stand for {} events before and {} after: {:+.1}%\n",
-        rest(rows.len(), most),
-        count(old),
-        count(new),
-        100.0 * (new as f64 / old as f64 - 1.0),
+        "{}\n{}\nThese are shares of the samples, and no counts of instructions.\n",
+        Table::of("<>", &hotspot_rows::kinds(&hotspots.kinds)),
+        Table::of("<><", &hotspot_rows::functions(&hotspots, most))
     )
 }
 
@@ -244,7 +213,7 @@ pub(super) mod tests {
         profile
     }
 
-    fn words(table: &str, line: usize) -> Vec<&str> {
+    pub fn words(table: &str, line: usize) -> Vec<&str> {
         table
             .lines()
             .nth(line)
@@ -292,15 +261,5 @@ pub(super) mod tests {
             words(&groups(&counted, "thread", 2), 1)[3..],
             ["0.500", "4", "process", "long", "(75.0%)"]
         );
-    }
-
-    #[test]
-    fn a_change_within_its_interval_is_called_noise() {
-        let before = profile(&[(&["a"], 500), (&["b"], 300), (&["gone"], 200)]);
-        let table = difference(&before, &profile(&[(&["a"], 345), (&["b"], 155)]), 9);
-        assert_eq!(words(&table, 1)[..3], ["20.0%", "0.0%", "-20.0"]);
-        assert_eq!(words(&table, 2), ["50.0%", "69.0%", "+19.0", "5.1", "a"]);
-        assert_eq!(words(&table, 3)[4..], ["noise", "b"]);
-        assert!(table.ends_with("1,000,000 events before and 500,000 after: -50.0%\n"));
     }
 }

@@ -3,7 +3,6 @@
 use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Module, Unwinder as _};
-use linux_perf_data::linux_perf_event_reader::Regs;
 use rustc_hash::FxHashMap;
 
 use super::elf::{Elf, Segments};
@@ -85,19 +84,62 @@ impl Registers {
     }
 }
 
-/// The instruction pointer, the stack pointer, and all that unwinding needs.
-fn registers(all: &Regs<'_>) -> Option<(u64, u64, Registers)> {
-    // x86 has no register that is numbered as Arm's program counter is.
-    if let [Some(pc), Some(sp), Some(fp), Some(lr)] = ARM.map(|number| all.get(number)) {
-        let arm = UnwindRegsAarch64::new_with_ptr_auth_mask(ARM_ADDRESS, lr, sp, fp);
-        return Some((pc, sp, Registers::Arm(arm)));
+/// The registers that unwinding starts from.
+#[derive(Clone, Copy)]
+pub struct UserRegisters {
+    pub instruction_pointer: u64,
+    pub stack_pointer: u64,
+    pub frame_pointer: u64,
+    /// Only Arm has one.
+    pub link_register: Option<u64>,
+}
+
+impl UserRegisters {
+    /// Their numbers in perf's samples on this machine.
+    pub const NUMBERS: &[u64] = if cfg!(target_arch = "aarch64") {
+        &ARM
+    } else {
+        &X86
+    };
+
+    /// From a sample of either architecture. `get` takes a register's number.
+    pub fn of_sample(get: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+        // x86 has no register that is numbered as Arm's program counter is.
+        let numbers: &[u64] = if get(ARM[0]).is_some() { &ARM } else { &X86 };
+        Some(Self {
+            instruction_pointer: get(numbers[0])?,
+            stack_pointer: get(numbers[1])?,
+            frame_pointer: get(numbers[2])?,
+            link_register: numbers.get(3).and_then(|&number| get(number)),
+        })
     }
-    let [ip, sp, bp] = X86.map(|number| all.get(number));
-    Some((
-        ip?,
-        sp?,
-        Registers::X86(UnwindRegsX86_64::new(ip?, sp?, bp?)),
-    ))
+
+    /// Of a thread on this machine whose other registers are not known. Unwinding ends at the first
+    /// function that needs one.
+    pub fn partial(instruction_pointer: u64, stack_pointer: u64) -> Self {
+        /// No address, and not the zero that ends a chain.
+        const UNKNOWN: u64 = 1;
+        Self {
+            instruction_pointer,
+            stack_pointer,
+            frame_pointer: UNKNOWN,
+            link_register: cfg!(target_arch = "aarch64").then_some(UNKNOWN),
+        }
+    }
+
+    fn for_framehop(self) -> Registers {
+        let sp = self.stack_pointer;
+        let fp = self.frame_pointer;
+        match self.link_register {
+            Some(lr) => Registers::Arm(UnwindRegsAarch64::new_with_ptr_auth_mask(
+                ARM_ADDRESS,
+                lr,
+                sp,
+                fp,
+            )),
+            None => Registers::X86(UnwindRegsX86_64::new(self.instruction_pointer, sp, fp)),
+        }
+    }
 }
 
 impl Unwinder {
@@ -105,15 +147,15 @@ impl Unwinder {
     /// thread's first function. `locate` gives an address's image and its offset there.
     pub fn walk(
         &mut self,
-        all: &Regs<'_>,
+        start: UserRegisters,
         stack: &[u8],
         locate: impl Fn(u64) -> Option<(usize, u64)>,
         symbols: &Symbols<'_>,
         addresses: &mut Vec<u64>,
     ) -> bool {
-        let Some((mut address, top, mut registers)) = registers(all) else {
-            return false;
-        };
+        let mut address = start.instruction_pointer;
+        let top = start.stack_pointer;
+        let mut registers = start.for_framehop();
         let mut read = |address: u64| {
             let offset = address
                 .checked_sub(top)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use vpapi_counters::job::Job;
 
 use super::names::*;
-use super::{MAX_INTERVALS, Rank, Record, Run, Timeline, Value, Values, sum, whole};
+use super::{Hotspots, MAX_INTERVALS, Rank, Record, Run, Timeline, Value, Values, sum, whole};
 
 /// Beside the kinds of waiting, a job has the mean of its ranks' values of these.
 const MEANS: [&str; 6] = [ON_CPU, MPI, SERIAL, BOUND, GPU_BUSY, HUGE_PAGES];
@@ -77,6 +77,7 @@ fn one_run(runs: Vec<(u32, String, Run)>, launched: u32) -> Run {
             intervals.unwrap_or(0).min(MAX_INTERVALS),
         ),
         missing_ranks: launched.saturating_sub(runs.len().try_into().unwrap_or(u32::MAX)),
+        profile: Hotspots::mean(runs.iter().map(|(_, _, run)| run.profile.as_ref())),
         ..Run::default()
     };
     let mut profiled = Vec::new();

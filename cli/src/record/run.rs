@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use vpapi_counters::job::Job;
 
-use super::{Description, Timeline, Value, Values, names};
+use super::{Description, Hotspots, Timeline, Value, Values, names};
 
 pub const FORMAT: &str = "vpapi-run";
 pub const VERSION: u32 = 1;
@@ -61,6 +61,9 @@ pub struct Run {
     pub ranks: Vec<Rank>,
     #[serde(default, skip_serializing_if = "Names::is_empty")]
     pub names: Names,
+    /// From `stat --profile`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Hotspots>,
     /// The MPI profile's `functions` and `sites`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mpi: Option<serde_json::Value>,
@@ -155,6 +158,11 @@ impl Record {
             unfinished: false,
             runs,
         }
+    }
+
+    /// The mean of its runs' profiles.
+    pub fn hotspots(&self) -> Option<Hotspots> {
+        Hotspots::mean(self.runs.iter().map(|run| run.profile.as_ref()))
     }
 
     /// The run whose real time is the median.

@@ -72,6 +72,19 @@ impl Settings {
         }
     }
 
+    /// The bits of the CPU's widest vectors. Those of SVE are not known.
+    pub fn vector_bits(&self) -> Option<u32> {
+        let extensions = self.vector_extensions.as_ref()?;
+        let has = |name| extensions.iter().any(|extension| extension == name);
+        Some(if has("avx512f") {
+            512
+        } else if has("avx") {
+            256
+        } else {
+            128
+        })
+    }
+
     pub fn has_slow_clock(&self) -> Option<bool> {
         (self.clock_source.as_deref()).map(|source| SLOW_CLOCKS.contains(&source))
     }

@@ -2,6 +2,7 @@
 
 use super::{rows, text};
 use crate::advice::Advice;
+use crate::hotspot_rows;
 use crate::ledger::{self, Ledger};
 use crate::page::{self, escape, section, table};
 use crate::record::Record;
@@ -20,6 +21,10 @@ pub fn page(record: &Record, events: &[String]) -> String {
             "The ledger",
             &format!("{}<p>{verdict}</p>\n", table(&ledger.rows(), false)),
         );
+    }
+    if let Some(hotspots) = record.hotspots() {
+        html += &page::shares("Functions", &hotspot_rows::functions(&hotspots, usize::MAX));
+        html += &page::shares("Kinds of code", &hotspot_rows::kinds(&hotspots.kinds));
     }
     if let Some(run) = record.typical_run() {
         html += &section(

@@ -82,23 +82,44 @@ pub const GROUPS: [(&str, &[(&str, &str)]); 6] = [
     ),
 ];
 
-/// These serve the causes and the findings, and would only crowd the table.
+/// These serve the causes and the findings, and would only crowd the table of `stat`.
+const INTERNAL: [(&str, &str); 21] = [
+    (ON_CPU, "real time without waiting"),
+    (PEAK_CPU, "peak CPU use, in percent"),
+    (OTHERS_CPU, "CPU time of other tasks"),
+    (MPI_CPU, "CPU time in MPI"),
+    (MPI_STEAL, "steal in MPI"),
+    (ALLOWED_CPUS, "CPUs that it was given"),
+    (USABLE_CPUS, "CPUs that it could use"),
+    (WORKERS, "busy threads"),
+    (READY, "ready threads, in percent of one"),
+    (SERIAL, "time on one thread"),
+    (BOUND, "time lost to binding"),
+    (IDLE_CPU, "idle time of its CPUs"),
+    (CPU_LIMIT, "CPU limit, in percent"),
+    (MEMORY_LIMIT_HITS, "hits of the memory limit"),
+    (MAJOR_FAULTS, "major page faults"),
+    (SWAPPED, "size in swap"),
+    (GPU_BUSY, "time of the GPU's kernels"),
+    (THREADS, "threads"),
+    (LONGEST_THREAD, "time of the longest thread"),
+    ("vm:::agent_ns", "whole VM: the agent's time"),
+    ("vm:::host_overhead_ns", "whole VM: host overhead"),
+];
+
+fn internal_label(name: &str) -> Option<String> {
+    if let Some(cause) = name
+        .strip_prefix("vm:::steal_")
+        .and_then(|rest| rest.strip_suffix("_ns"))
+    {
+        return Some(format!("whole VM: steal by {}", cause.replace('_', " ")));
+    }
+    let found = INTERNAL.iter().find(|(key, _)| *key == name);
+    found.map(|&(_, label)| label.into())
+}
+
 pub fn is_internal(name: &str) -> bool {
-    let of_the_vm = ["vm:::agent_ns", "vm:::host_overhead_ns"];
-    [ON_CPU, PEAK_CPU, OTHERS_CPU, MPI_CPU, MPI_STEAL].contains(&name)
-        || PARALLELISM.contains(&name)
-        || [
-            IDLE_CPU,
-            CPU_LIMIT,
-            MEMORY_LIMIT_HITS,
-            MAJOR_FAULTS,
-            SWAPPED,
-            GPU_BUSY,
-        ]
-        .contains(&name)
-        || [THREADS, LONGEST_THREAD].contains(&name)
-        || of_the_vm.contains(&name)
-        || (name.starts_with("vm:::steal_") && find(name).is_none())
+    internal_label(name).is_some()
 }
 
 /// A figure's group, its place there, and its label.
@@ -117,7 +138,7 @@ pub fn label(name: &str) -> &str {
 pub fn ungrouped_label(name: &str) -> String {
     match find(name) {
         Some((WHOLE_VM, _, label)) => format!("whole VM: {label}"),
-        _ => label(name).into(),
+        _ => internal_label(name).unwrap_or_else(|| label(name).into()),
     }
 }
 

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use self::html::page;
 pub use self::json::json;
@@ -34,6 +34,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    if let Some(probe) = import::probe(&arguments.record)? {
+        ensure!(arguments.html.is_none(), "a probe has no page");
+        io::stdout().write_all(crate::probe::render(&probe, arguments.json)?.as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut record = import::read(&arguments.record)?;
     if record.command.is_empty() {
         record.command.push(arguments.record.display().to_string());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::labels::{self, COUNTS, GROUPS};
-use crate::human::{duration, with_unit};
+use crate::human::{duration, relative_margin, with_unit};
 use crate::ledger::Ledger;
 use crate::metrics;
 use crate::record::names::WAITS;
@@ -117,9 +117,9 @@ fn spread(sample: Sample) -> String {
     if sample.mean == 0.0 {
         return String::new();
     }
-    sample.margin().map_or(String::new(), |margin| {
-        format!("± {:.1}%", 100.0 * margin / sample.mean.abs())
-    })
+    sample
+        .margin()
+        .map_or(String::new(), |margin| relative_margin(margin, sample.mean))
 }
 
 /// Those that every run has.
@@ -144,7 +144,9 @@ fn metric_rows(runs: &[BTreeMap<String, Metric>]) -> Rows {
                 Some("exact".into())
             }
             (Some(low), Some(high)) => Some(format!("between {low:.3} and {high:.3}")),
-            (low, _) => low.map(|low| format!("at least {low:.3}")),
+            (Some(low @ 0.001..), _) => Some(format!("at least {low:.3}")),
+            _ if all.iter().any(|metric| metric.estimate) => None,
+            _ => Some("no bounds".into()),
         };
         let estimate = all
             .iter()

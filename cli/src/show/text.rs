@@ -4,6 +4,7 @@ use vpapi_snapshot::printable;
 
 use super::rows;
 use crate::advice::Advice;
+use crate::hotspot_rows;
 use crate::ledger::{self, Ledger};
 use crate::record::names::*;
 use crate::record::{Record, Run};
@@ -11,6 +12,8 @@ use crate::table::Table;
 
 /// What the shares of one record's findings are of.
 pub const WHOLE: &str = "the real time";
+/// So many functions and calls are listed.
+const LISTED: usize = 8;
 const ALIGNMENTS: &str = "<>><<";
 /// From this share of the real time, the cost of counting gets a warning.
 const NOTICEABLE: f64 = 0.02;
@@ -36,6 +39,22 @@ pub fn summary(record: &Record, events: &[String], per_thread: bool) -> String {
         for sentence in ledger::verdict(record) {
             table += &format!("  {sentence}\n");
         }
+    }
+    if let Some(hotspots) = record.hotspots() {
+        table += &format!(
+            "Its functions, from {} samples of the real time\n{}",
+            hotspots.samples,
+            Table::of("<><", &hotspot_rows::functions(&hotspots, LISTED))
+        );
+    }
+    if let Some(mut sites) = record.typical_run().map(hotspot_rows::mpi_sites)
+        && sites.len() > 1
+    {
+        sites.truncate(1 + LISTED);
+        table += &format!(
+            "Its calls of MPI, summed over the ranks\n{}",
+            Table::of("<>><", &sites)
+        );
     }
     for (region, rows) in rows::regions(record, events) {
         table += &format!(

@@ -1,7 +1,7 @@
 //! Starts a command, and measures it to its end.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
@@ -16,6 +16,7 @@ use super::scheduling::Sampler;
 use super::{mpi, vpmu_cost, whole_guest};
 use crate::child::{self, CannotRun, Signals, Suspended};
 use crate::exec_watcher::{ExecWatcher, Followed};
+use crate::profile::brief::Brief;
 use crate::record::{Run, names};
 
 /// The machine's totals go on rising after the command has ended, so they must be read within this time.
@@ -40,11 +41,17 @@ impl<'a> Measurer<'a> {
         let program = &self.plan.command[0];
         let mut command = Command::new(program);
         command.args(&self.plan.command[1..]);
+        if self.plan.is_silent {
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+        }
         let countable = |name: &&String| vpapi::query(name, &vpapi::Options::default()).is_ok();
         let for_regions: Vec<_> = self.plan.events.iter().filter(countable).cloned().collect();
         let collector = Collector::new(&mut command, &for_regions, self.plan.figures.is_virtual);
         // Only rank 0 writes the MPI profile.
-        let profile = (self.plan.rank.unwrap_or(0) == 0).then(|| mpi::Collector::new(&mut command));
+        let mpi = (self.plan.rank.unwrap_or(0) == 0).then(|| mpi::Collector::new(&mut command));
         let suspended = Suspended::spawn(command).context("cannot start a process")?;
 
         let mut run = Run::default();
@@ -67,6 +74,11 @@ impl<'a> Measurer<'a> {
             .then(|| ExecWatcher::start(suspended.pid));
         let mut watcher = watcher.and_then(Result::ok);
         let mut sampler = Sampler::new(suspended.pid, true, self.plan.keeps_timeline);
+        let profile = self
+            .plan
+            .keeps_profile
+            .then(|| Brief::prepare(suspended.pid, true));
+        let profile = profile.transpose()?;
         sets.start(&mut run);
         let earlier_ns = cpu_time_ns(suspended.pid);
         let before = whole_guest::cpu_times();
@@ -76,6 +88,7 @@ impl<'a> Measurer<'a> {
         let mut child = suspended
             .release()
             .map_err(|error| CannotRun::new(program, error))?;
+        let profile = profile.map(|profile| profile.start(start)).transpose()?;
         let mut intervals = self.plan.interval.map(|ms| Intervals::new(start, ms));
         let mut followed = None;
         loop {
@@ -110,6 +123,7 @@ impl<'a> Measurer<'a> {
         if end.elapsed() > MAX_DELAY {
             figures::mark_as_read_late(&mut run);
         }
+        let profile = profile.map(|profile| profile.stop(end));
         let stopped = sampler.stop(end, &run.values);
         let followed = followed.or_else(|| watcher.map(ExecWatcher::finish));
 
@@ -147,9 +161,10 @@ impl<'a> Measurer<'a> {
         }
         sampler.add_to(&mut run, stopped);
         collector.add_to(&mut run, time_of_day);
-        if let Some(profile) = profile.flatten() {
-            profile.add_to(&mut run, self.plan.rank.is_some());
+        if let Some(mpi) = mpi.flatten() {
+            mpi.add_to(&mut run, self.plan.rank.is_some());
         }
+        run.profile = profile.and_then(Brief::hotspots);
         Ok(run)
     }
 }

@@ -23,10 +23,11 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use vpapi_counters::{job::Job, machine::Machine};
 
-use self::command::Measurer;
-use self::figures::{Figures, KERNEL_STEAL, PERF_CLOCK};
+pub use self::command::Measurer;
+pub use self::figures::Figures;
+use self::figures::{KERNEL_STEAL, PERF_CLOCK};
 use self::input::Input;
-use self::plan::{Count, Plan};
+pub use self::plan::{Count, Plan};
 use self::saver::Saver;
 use crate::attached::Attached;
 use crate::child::{self, CannotRun, Signals};
@@ -34,7 +35,7 @@ use crate::human::duration;
 use crate::output::Output;
 use crate::record::{Description, Record, Run, names};
 use crate::terminal::say;
-use crate::{destination, metrics, show};
+use crate::{destination, metrics, profile, show};
 
 const MAX_EVENTS: usize = 64;
 
@@ -61,6 +62,9 @@ pub struct Arguments {
     /// Also write a page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also profile the real time, and keep the hot functions with their kinds of code
+    #[arg(long)]
+    profile: bool,
     /// Also print each thread's time
     #[arg(long)]
     per_thread: bool,
@@ -77,8 +81,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let metrics = metrics::named(&arguments.metrics)?;
-    let mut events: Vec<_> =
-        (arguments.events.iter().flat_map(|list| split_events(list))).collect();
+    let mut events: Vec<_> = (arguments
+        .events
+        .iter()
+        .flat_map(|list| profile::events::split(list)))
+    .collect();
     for name in metrics::events(&metrics) {
         if !events.iter().any(|event| event == name) {
             events.push(name.into());
@@ -109,6 +116,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         count: arguments.count,
         interval: arguments.interval,
         keeps_timeline: saver.is_some() || arguments.html.is_some(),
+        keeps_profile: arguments.profile,
+        is_silent: false,
         rank: is_rank.then(|| job.rank.unwrap_or(0)),
     };
     let words = arguments
@@ -239,25 +248,4 @@ fn keep_what_was_asked(run: &mut Run, plan: &Plan) {
         // The other ranks have a `stat` of their own.
         run.missing_ranks = 0;
     }
-}
-
-/// Splits at the commas that are not inside `PMU/.../`.
-fn split_events(list: &str) -> Vec<String> {
-    let mut inside = false;
-    let names = list.split(|c| {
-        inside ^= c == '/';
-        c == ',' && !inside
-    });
-    names
-        .map(|name| name.trim().to_owned())
-        .filter(|name| !name.is_empty())
-        .collect()
-}
-
-#[test]
-fn commas_inside_an_event_do_not_split_it() {
-    assert_eq!(
-        split_events("cs, cpu/event=1,umask=2/u,,r11"),
-        ["cs", "cpu/event=1,umask=2/u", "r11"]
-    );
 }

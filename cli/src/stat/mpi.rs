@@ -1,12 +1,15 @@
 //! Collects the summary of the MPI profiler, if the command has loaded it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::SystemTime;
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::import::mpi::Summary;
+use crate::profile::lines;
 use crate::record::Run;
 use crate::record::names::{MPI, MPI_CPU, MPI_STEAL, RAN};
 
@@ -63,5 +66,28 @@ impl Collector {
         }
         run.ranks = profile.ranks;
         run.mpi = profile.mpi;
+        if let Some(sites) = run.mpi.as_mut().and_then(|mpi| mpi["sites"].as_array_mut()) {
+            name_callers(sites);
+        }
+    }
+}
+
+/// Gives each call site its function and line, now that its file is still the one that ran.
+fn name_callers(sites: &mut [Value]) {
+    let mut by_path = BTreeMap::<String, Vec<_>>::new();
+    for site in sites {
+        if let Some((path, address)) = site["path"].as_str().zip(site["address"].as_u64()) {
+            by_path
+                .entry(path.into())
+                .or_default()
+                .push((address, site));
+        }
+    }
+    for (path, sites) in by_path {
+        let addresses = Vec::from_iter(sites.iter().map(|(address, _)| *address));
+        let places = lines::describe(path.as_ref(), &addresses).unwrap_or_default();
+        for ((_, site), place) in sites.into_iter().zip(places) {
+            site["caller"] = place.into();
+        }
     }
 }

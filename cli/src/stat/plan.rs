@@ -13,6 +13,9 @@ pub struct Plan {
     /// Milliseconds between the counts that are printed during a run.
     pub interval: Option<u32>,
     pub keeps_timeline: bool,
+    pub keeps_profile: bool,
+    /// The command gets no input, and its output is dropped.
+    pub is_silent: bool,
     /// This rank's number, in a job of several.
     pub rank: Option<u32>,
 }

@@ -16,6 +16,7 @@ use super::tree_io::TreeIo;
 use super::whole_guest;
 use crate::attached::Attached;
 use crate::child::{Signals, Usage};
+use crate::profile::brief::Brief;
 use crate::record::names::*;
 use crate::record::{Run, Values};
 
@@ -112,6 +113,10 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
     let mut process = Attached::to(pid)?;
     let mut run = Run::default();
     let (mut threads, has_all) = Threads::open_all(plan, &process, pid, &mut run)?;
+    let profile = plan
+        .keeps_profile
+        .then(|| Brief::prepare(pid, false))
+        .transpose()?;
     let first_started = Instant::now();
     for sets in &mut threads.0 {
         sets.start(&mut run);
@@ -127,6 +132,7 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
         sampler.slow_down();
     }
     process.limit_to(&plan.command)?;
+    let profile = profile.map(|profile| profile.start(start)).transpose()?;
     let mut after = before;
     let mut intervals = plan.interval.map(|ms| Intervals::new(start, ms));
     let mut update = |sampler: &Sampler, process: &Attached, io: &mut TreeIo| {
@@ -165,6 +171,7 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
     if !has_all {
         threads.0[0].add_gap_to_perf_events(&mut run, "threads kept starting while stat attached");
     }
+    let profile = profile.map(|profile| profile.stop(end));
     let stopped = sampler.stop(end, &run.values);
     update(&sampler, &process, &mut io);
     io.correct(&mut run.values);
@@ -205,6 +212,7 @@ pub fn measure(plan: &Plan, pid: i32, signals: &mut Signals) -> Result<Run> {
     let least_ns = (user_ns + system_ns - usage.rounding_ns).max(0);
     threads.0[0].settle(&mut run, least_ns.cast_unsigned());
     sampler.add_to(&mut run, stopped);
+    run.profile = profile.and_then(Brief::hotspots);
     run.status = process.finish()?;
     Ok(run)
 }

@@ -85,6 +85,8 @@ pub struct StatLine<'a> {
 /// By their numbers in `proc_pid_stat(5)`.
 const FIRST_FIELD: usize = 3;
 const LAST_FIELD: usize = 43;
+/// One of the kernel's flags of a task.
+const PF_FORKNOEXEC: u32 = 0x40;
 
 impl<'a> StatLine<'a> {
     /// Takes the file's text, or only its last line: a name can have a newline in it.
@@ -153,6 +155,8 @@ pub struct TaskStat {
     pub start_ticks: u64,
     /// It ignores SIGCHLD, so its children's accounts end with them.
     pub ignores_children: bool,
+    /// It has not called `exec` since it was forked.
+    pub is_forked: bool,
     /// The CPU on which it last ran.
     pub cpu: u32,
     /// Clock ticks spent running a guest.
@@ -187,6 +191,7 @@ impl TaskStat {
             own_ticks: line.ticks()?,
             threads: line.field(20)?,
             start_ticks: line.field(22)?,
+            is_forked: line.field::<u32>(9)? & PF_FORKNOEXEC != 0,
             ignores_children: ignored_signals >> (libc::SIGCHLD - 1) & 1 == 1,
             cpu: line.cpu()?,
             guest_ticks: line.field(43)?,

@@ -20,26 +20,27 @@ const HEAD_BYTES: u64 = 16 * 1024;
 /// The most that a record has room for.
 pub(super) const MAX_BUILD_ID: usize = 20;
 
-/// The mappings of the task at `folder` that can be run, each with its file's inode.
-pub(super) fn of(folder: &Path) -> Vec<(Mapping, u64)> {
+/// The mappings of the task at `folder` that can be run, each with its file's inode. They lack
+/// their build ids.
+pub fn code_mappings(folder: &Path) -> Vec<(Mapping, u64)> {
     let maps = std::fs::read(folder.join("maps")).unwrap_or_default();
-    let mut found: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(code).collect();
-    for (mapping, inode) in &mut found {
-        // After a `chroot`, the path is the one that we see.
-        let inside =
-            (mapping.path.strip_prefix("/").ok()).map(|path| folder.join("root").join(path));
-        let is_it = |path: &&Path| {
-            path.metadata()
-                .is_ok_and(|file| file.is_file() && is_same_inode(file.ino(), *inode))
-        };
-        let path = inside
-            .as_deref()
-            .into_iter()
-            .chain([&*mapping.path])
-            .find(is_it);
-        mapping.build_id = path.and_then(build_id).unwrap_or_default();
-    }
-    found
+    maps.split(|&byte| byte == b'\n').filter_map(code).collect()
+}
+
+/// Fills in the build id of one of those.
+pub fn add_build_id(folder: &Path, mapping: &mut Mapping, inode: u64) {
+    // After a `chroot`, the path is the one that we see.
+    let inside = (mapping.path.strip_prefix("/").ok()).map(|path| folder.join("root").join(path));
+    let is_it = |path: &&Path| {
+        path.metadata()
+            .is_ok_and(|file| file.is_file() && is_same_inode(file.ino(), inode))
+    };
+    let path = inside
+        .as_deref()
+        .into_iter()
+        .chain([&*mapping.path])
+        .find(is_it);
+    mapping.build_id = path.and_then(build_id).unwrap_or_default();
 }
 
 /// Whether `stat` and a mapping name the same inode. overlayfs may use the high bits for its layer.

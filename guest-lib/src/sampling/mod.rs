@@ -20,6 +20,7 @@
 //! A [`Sampler`] buffers samples for a callback or a file, and a [`Recording`] reads such a file.
 //! [`Overflows`] interrupts the thread that runs an event set.
 
+pub(crate) mod chain_file;
 mod counted;
 mod engine;
 mod event_spec;

@@ -1,6 +1,7 @@
 //! Where a sampler's records go: a file, a callback, or both.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 
 use vpapi_counters::clock;
 
@@ -86,8 +87,9 @@ impl Output {
             let name = read("comm").unwrap_or_default();
             self.record(&synthetic::named(origin, name.trim_ascii_end()));
             if index == 0 {
-                for (mapping, inode) in mapped_files::of(format!("{folder}/task/{thread}").as_ref())
-                {
+                let task = PathBuf::from(format!("{folder}/task/{thread}"));
+                for (mut mapping, inode) in mapped_files::code_mappings(&task) {
+                    mapped_files::add_build_id(&task, &mut mapping, inode);
                     self.record(&synthetic::mapped(origin, &mapping, inode));
                 }
             }

@@ -61,6 +61,35 @@ pub(super) fn sample(origin: Origin, address: u64, period: u64) -> Vec<u8> {
     record(sys::PERF_RECORD_SAMPLE, user, &words, None, None)
 }
 
+/// The same with `PERF_SAMPLE_CALLCHAIN`. Both parts of the chain begin with the innermost address.
+pub(super) fn sample_with_chain(
+    origin: Origin,
+    period: u64,
+    kernel: &[u64],
+    user: &[u64],
+) -> Vec<u8> {
+    let mut chain = Vec::new();
+    for (marker, addresses) in [
+        (sys::PERF_CONTEXT_KERNEL, kernel),
+        (sys::PERF_CONTEXT_USER, user),
+    ] {
+        if !addresses.is_empty() {
+            chain.push(marker);
+            chain.extend(addresses);
+        }
+    }
+    let mode = if kernel.is_empty() {
+        sys::PERF_RECORD_MISC_USER
+    } else {
+        sys::PERF_RECORD_MISC_KERNEL
+    };
+    let [task, time, cpu] = stamp(origin);
+    let address = chain.get(1).copied().unwrap_or(0);
+    let mut words = vec![address, task, time, cpu, period, chain.len() as u64];
+    words.extend(chain);
+    record(sys::PERF_RECORD_SAMPLE, mode, &words, None, None)
+}
+
 fn set_size(record: &mut [u8]) {
     let size = u16::try_from(record.len()).unwrap_or(u16::MAX);
     record[6..HEADER].copy_from_slice(&size.to_ne_bytes());

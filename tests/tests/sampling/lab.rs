@@ -138,7 +138,7 @@ fn the_broker_refuses_what_it_must_not_or_cannot_give() -> Result<()> {
     let (machine, cmd) = lab.at(Place::Alone, "vpapi record -- sampled 10000000");
     let said = machine.run(cmd)?.stderr;
     assert!(
-        said.contains("on a timer") && said.contains("stolen time"),
+        said.contains("samples of real-time") && said.contains("stolen time"),
         "{said}"
     );
     Ok(())

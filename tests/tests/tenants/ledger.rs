@@ -92,7 +92,7 @@ fn a_job_that_waits_for_its_gpu_or_starves_it_is_told_so() -> Result<()> {
 fn a_profile_has_its_functions_in_json() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let planted = Program::new("planted").build(Target::Native)?;
-    let script = "vpapi record -- $PLANTED compute 2000000000 > /dev/null; vpapi report --json";
+    let script = "vpapi record -e perf::TASK-CLOCK -- $PLANTED compute 2000000000 > /dev/null; vpapi report --json";
     let json: Value =
         serde_json::from_str(&stdout(job(&folder, script)?.env("PLANTED", planted))?)?;
     assert_eq!(json["format"], "vpapi-profile");

@@ -1,6 +1,8 @@
 //! The tenant's side: measuring and comparing commands, MPI, Python, and installing.
 
+mod ab;
 mod causes;
+mod code;
 mod commands;
 mod findings;
 mod inexact;
@@ -13,7 +15,9 @@ mod mpi;
 mod nodes;
 mod packages;
 mod page;
+mod probe;
 mod python;
+mod real_time;
 mod running;
 mod stock;
 mod support;

@@ -86,6 +86,24 @@ impl Mpi {
     }
 }
 
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn stat_gives_each_call_site_its_function_and_line() -> Result<()> {
+    let mpi = Mpi::new("mpich")?;
+    let script = "mpicc.mpich -g -O2 $CHECKOUT/examples/ring.c
+        UCX_TLS=self,sm vpapi stat -- mpirun.mpich -iface lo -n 2 env LD_PRELOAD=./libvpapi-mpi.so ./a.out 2>&1";
+    let output = stdout(&mut job(&mpi.folder, script)?)?;
+    let source = fs::read_to_string(checkout().join("examples/ring.c"))?;
+    let index = source
+        .lines()
+        .position(|line| line.contains("MPI_Sendrecv("));
+    assert_says(
+        &output,
+        &format!("main at ring.c:{}", index.expect("a call") + 1),
+    );
+    Ok(())
+}
+
 fn check(name: &'static str) -> Result<()> {
     let mpi = Mpi::new(name)?;
     for (compiler, source, flag, slow) in [

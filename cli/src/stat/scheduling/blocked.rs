@@ -7,9 +7,9 @@ use std::path::Path;
 use vpapi_counters::host::Mount;
 use vpapi_counters::machine::Machine;
 
-use super::sleep::Sleep;
 use super::tally::Tally;
 use crate::record::names::*;
+use crate::tasks::Sleep;
 
 /// The kernel's tables of sockets are slow to read, so only so many samples look up their peers.
 const LOOKUPS: usize = 4;

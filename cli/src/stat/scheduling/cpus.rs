@@ -2,21 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity};
 use vpapi_counters::steal::{self, CpuLine};
 
 pub type Cpus = BTreeSet<u32>;
 
 /// Those that a thread may run on. None, if it has ended.
 pub fn affinity(thread: i32) -> Cpus {
-    let Ok(mask) = sched_getaffinity(Pid::from_raw(thread)) else {
-        return Cpus::new();
-    };
-    let all = (0..).take(CpuSet::MAX_CPU);
-    all.filter(|&cpu| mask.is_set(cpu as usize))
-        .take(mask.count() as usize)
-        .collect()
+    let cpus = vpapi_counters::affinity::of(thread);
+    cpus.map(Cpus::from_iter).unwrap_or_default()
 }
 
 /// Each CPU's line of `/proc/stat` at one moment.

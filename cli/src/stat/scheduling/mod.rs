@@ -3,13 +3,11 @@
 //! This needs no perf, and adds nothing to the command's context switches.
 
 mod blocked;
-mod budget;
 mod cpus;
 mod gpus;
 mod history;
 mod limits;
 mod rivals;
-mod sleep;
 mod survey;
 mod tally;
 mod tasks;
@@ -20,11 +18,9 @@ use std::time::{Duration, Instant};
 use vpapi_counters::machine::Machine;
 
 use self::blocked::Blocked;
-use self::budget::Budget;
 use self::cpus::{CpuTimes, Cpus};
 use self::gpus::Gpus;
 use self::history::History;
-use self::sleep::Sleep;
 use self::survey::Survey;
 pub use self::tasks::Tasks;
 use self::waits::Waits;
@@ -32,6 +28,7 @@ use super::figures::PERF_CLOCK;
 use crate::record::counts::{CYCLES, INSTRUCTIONS, with_common_names};
 use crate::record::names::*;
 use crate::record::{CPU, IO, Names, Run, Value, Values, whole};
+use crate::tasks::{Budget, Sleep};
 
 const PERIOD: Duration = Duration::from_millis(50);
 /// Each sample interrupts the command, whose vPMU is then programmed anew. So it gets fewer.

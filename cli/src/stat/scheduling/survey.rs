@@ -2,7 +2,6 @@
 //! its libraries and its rivals.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use vpapi_counters::host::{Mount, TaskMemory};
 use vpapi_counters::machine::Machine;
@@ -11,6 +10,7 @@ use super::cpus::Cpus;
 use super::limits::{Groups, Limited};
 use super::rivals::Rivals;
 use crate::record::names::*;
+use crate::tasks::process_folder;
 
 /// So many of a job's processes are looked at.
 const PROCESSES: usize = 16;
@@ -35,10 +35,6 @@ pub struct Survey {
     largest: Option<[u64; 2]>,
     pub threads_variable: Option<&'static str>,
     pub uses_cuda: bool,
-}
-
-fn folder(pid: i32) -> PathBuf {
-    format!("/proc/{pid}").into()
 }
 
 impl Survey {
@@ -66,7 +62,7 @@ impl Survey {
         self.groups.follow(busiest, &self.mounts);
         self.groups.update(&mut self.limited);
 
-        let memory = |&pid: &i32| Some((pid, TaskMemory::read(&folder(pid)).ok()?));
+        let memory = |&pid: &i32| Some((pid, TaskMemory::read(&process_folder(pid)).ok()?));
         let all: Vec<_> = processes
             .iter()
             .rev()
@@ -81,7 +77,7 @@ impl Survey {
             self.largest = self.largest.max(private_memory(*pid, memory));
         }
 
-        let maps = Machine::at(folder(busiest)).text("maps");
+        let maps = Machine::at(process_folder(busiest)).text("maps");
         let runtime = RUNTIMES.iter().find(|(library, _)| maps.contains(library));
         self.threads_variable = runtime
             .map(|(_, variable)| *variable)
@@ -122,7 +118,7 @@ impl Survey {
 
 /// A process's private memory, and how much of it is in huge pages.
 fn private_memory(pid: i32, memory: &TaskMemory) -> Option<[u64; 2]> {
-    let sums = Machine::at(folder(pid)).text("smaps_rollup");
+    let sums = Machine::at(process_folder(pid)).text("smaps_rollup");
     let bytes = |key| {
         let rest = sums.lines().find_map(|line| line.strip_prefix(key))?;
         Some(rest.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024 + memory.hugetlb_bytes)

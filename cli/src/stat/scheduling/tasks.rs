@@ -1,15 +1,14 @@
 //! The threads of a process and of its descendants, from `/proc`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use vpapi_counters::host::{SchedFile, SchedStat, TaskIo, TaskStat, live_threads, task_ids};
-use vpapi_counters::machine::Machine;
+use vpapi_counters::host::{SchedFile, SchedStat, TaskIo, TaskStat, live_threads};
 
 use super::cpus::affinity;
-use super::sleep::Sleep;
 use super::waits::Step;
 use crate::record::Thread;
+use crate::tasks::{Sleep, Tree, process_folder, thread_folder};
 
 /// The busiest so many threads are kept.
 const MAX_THREADS: usize = 256;
@@ -17,13 +16,7 @@ const MAX_THREADS: usize = 256;
 const MAX_SLEEPERS: usize = 8;
 
 pub struct Tasks {
-    members: BTreeSet<i32>,
-    /// The other processes, so that each is looked at only once.
-    strangers: BTreeSet<i32>,
-    /// The parent of the orphans, if this process has adopted them.
-    adopter: Option<i32>,
-    /// The id that the kernel had last given out when the threads were listed.
-    newest: String,
+    tree: Tree,
     living: BTreeMap<i32, Living>,
     ended: Vec<Thread>,
     samples: u64,
@@ -48,16 +41,8 @@ pub struct Sample {
     pub busiest: Option<i32>,
 }
 
-fn ids(folder: impl AsRef<Path>) -> BTreeSet<i32> {
-    task_ids(folder.as_ref()).into_iter().flatten().collect()
-}
-
-fn process(pid: i32) -> PathBuf {
-    format!("/proc/{pid}").into()
-}
-
 fn folder(thread: &Thread) -> PathBuf {
-    format!("/proc/{}/task/{}", thread.pid, thread.tid).into()
+    thread_folder(thread.pid, thread.tid)
 }
 
 fn totals(thread: &Thread) -> Option<SchedStat> {
@@ -70,14 +55,7 @@ impl Tasks {
     /// A child that `is_new` has no descendants yet.
     pub fn of(pid: i32, is_new: bool) -> Self {
         let mut tasks = Self {
-            members: [pid].into(),
-            strangers: if is_new {
-                ids("/proc")
-            } else {
-                BTreeSet::new()
-            },
-            adopter: is_new.then(|| std::process::id().cast_signed()),
-            newest: String::new(),
+            tree: Tree::of(pid, is_new),
             living: BTreeMap::new(),
             ended: Vec::new(),
             samples: 0,
@@ -91,50 +69,24 @@ impl Tasks {
 
     /// Looks for new processes and threads.
     pub fn list(&mut self) {
-        let load = Machine::this().text("proc/loadavg");
-        let newest = load.rsplit(' ').next().unwrap_or_default();
-        if self.newest == newest && !newest.is_empty() {
-            return;
-        }
-        newest.clone_into(&mut self.newest);
-        let all = ids("/proc");
-        self.members.retain(|pid| all.contains(pid));
-        let new = all
-            .difference(&self.strangers)
-            .filter(|pid| !self.members.contains(pid));
-        let parent = |&pid: &i32| Some((pid, TaskStat::read(&process(pid)).ok()?.parent));
-        let mut children = BTreeMap::<i32, Vec<i32>>::new();
-        for (pid, parent) in new.filter_map(parent) {
-            if pid.cast_unsigned() != std::process::id() {
-                children.entry(parent).or_default().push(pid);
-            }
-        }
-        let mut parents = Vec::from_iter(self.members.iter().copied().chain(self.adopter));
-        while let Some(parent) = parents.pop() {
-            let found = children.remove(&parent).unwrap_or_default();
-            self.members.extend(&found);
-            parents.extend(found);
-        }
-        self.strangers = &all - &self.members;
-        for &pid in &self.members {
-            for tid in ids(process(pid).join("task")) {
-                let thread = Thread {
-                    pid,
-                    tid,
-                    ..Thread::default()
-                };
-                self.living.entry(tid).or_insert(Living {
-                    thread,
-                    totals: SchedStat::default(),
-                    ran_at: 0,
-                });
-            }
+        for (pid, tid) in self.tree.list().unwrap_or_default() {
+            let thread = Thread {
+                pid,
+                tid,
+                ..Thread::default()
+            };
+            self.living.entry(tid).or_insert(Living {
+                thread,
+                totals: SchedStat::default(),
+                ran_at: 0,
+            });
         }
     }
 
     /// The threads that have not ended.
     pub fn thread_ids(&self) -> impl Iterator<Item = i32> {
-        (self.members.iter()).flat_map(|&pid| live_threads(&process(pid)).unwrap_or_default())
+        (self.processes().iter())
+            .flat_map(|&pid| live_threads(&process_folder(pid)).unwrap_or_default())
     }
 
     /// What the threads have done in the `ns` since the last call.
@@ -209,16 +161,17 @@ impl Tasks {
 
     /// Each process's accounts, which include those of the children that it has waited for.
     pub fn accounts(&self) -> impl Iterator<Item = TaskStat> {
-        (self.members.iter()).filter_map(|&pid| TaskStat::read(&process(pid)).ok())
+        (self.processes().iter()).filter_map(|&pid| TaskStat::read(&process_folder(pid)).ok())
     }
 
     /// The processes, as of the latest sample.
     pub fn processes(&self) -> &BTreeSet<i32> {
-        &self.members
+        self.tree.processes()
     }
 
     pub fn storage_bytes(&self) -> Option<u64> {
-        let all = (self.members.iter()).filter_map(|&pid| TaskIo::read(&process(pid)).ok());
+        let all =
+            (self.processes().iter()).filter_map(|&pid| TaskIo::read(&process_folder(pid)).ok());
         all.map(|io| io.storage_read_bytes + io.storage_write_bytes)
             .reduce(u64::saturating_add)
     }

@@ -11,7 +11,8 @@ const FACTOR: u32 = 500;
 pub struct Budget {
     /// When the task last ran, and what it cost.
     last: Option<(Instant, Duration)>,
-    pause: Duration,
+    /// The lesser of its last two costs.
+    cost: Duration,
 }
 
 fn cpu_time() -> Duration {
@@ -25,20 +26,25 @@ impl Budget {
         let cost = cpu_time().saturating_sub(began);
         // A single cost may be that of a cold start or of steal, and must not delay the next time.
         let before = self.last.replace((Instant::now(), cost));
-        self.pause = cost.min(before.map_or(Duration::ZERO, |(_, cost)| cost)) * FACTOR;
+        self.cost = cost.min(before.map_or(Duration::ZERO, |(_, cost)| cost));
         result
     }
 
+    /// The CPU time that the task usually takes.
+    pub fn cost(&self) -> Duration {
+        self.cost
+    }
+
     pub fn pause(&self) -> Duration {
-        self.pause
+        self.cost * FACTOR
     }
 
     /// The pause while the task is worth more of a CPU.
     pub fn short_pause(&self) -> Duration {
-        self.pause / 3
+        self.pause() / 3
     }
 
     pub fn is_available(&self) -> bool {
-        (self.last).is_none_or(|(when, _)| when.elapsed() >= self.pause)
+        (self.last).is_none_or(|(when, _)| when.elapsed() >= self.pause())
     }
 }

@@ -7,6 +7,8 @@ use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 use vpapi_counters::host::task_ids;
 use vpapi_counters::machine::Machine;
 
+use super::call::Call;
+
 /// Of a process that polls, so many descriptors are looked at.
 const POLLED: usize = 64;
 /// Parts of the names of the kernel's functions that wait for free memory, or for swap.
@@ -36,16 +38,11 @@ impl Sleep {
     /// For a thread of the process `pid`, at `thread` under `/proc`. The sleep `is_deep` in state `D`.
     pub fn of(pid: i32, thread: &Path, is_deep: bool) -> Option<Self> {
         let files = Machine::at(thread);
-        let call = files.text("syscall");
-        if call == "running" {
+        let line = files.text("syscall");
+        if line == Call::RUNNING {
             // A fast disk has answered since its state was read.
             return is_deep.then_some(Self::Disk(None));
         }
-        let mut words = call.split(' ');
-        let number = words.next().and_then(|number| number.parse::<i64>().ok());
-        let arguments =
-            words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        let arguments: Vec<_> = arguments.collect();
         if is_deep
             && RECLAIM
                 .iter()
@@ -53,9 +50,11 @@ impl Sleep {
         {
             return Some(Self::Reclaim);
         }
-        Some(match (number, &arguments[..]) {
-            (Some(-1), _) if is_deep => Self::Fault,
-            (Some(number), &[first, second, ..]) if number >= 0 => {
+        let call = Call::parse(&line);
+        let call = call.as_ref().map(|call| (call.number, &call.arguments[..]));
+        Some(match call {
+            Some((None, _)) if is_deep => Self::Fault,
+            Some((Some(number), &[first, second, ..])) => {
                 Self::in_call(number, [first, second], pid, is_deep)
             }
             // Only a process that could trace the thread may see its call.

@@ -1,0 +1,139 @@
+//! A profile of a job's real time: user mode, the kernel and blocked time. It needs no perf.
+//!
+//! At each tick, `threads` picks the thread that stands for the job until the next one, so the samples
+//! add up to the real time. `capture` gets that thread's registers and stack: from `/proc` if it
+//! sleeps, and else from `timer` or, where perf is not allowed, from `tracee`. `recorder` unwinds the
+//! stack, and writes the call chain.
+
+mod capture;
+mod recorder;
+#[cfg(target_arch = "x86_64")]
+mod resume;
+mod threads;
+mod timer;
+mod tracee;
+
+use std::io;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use vpapi::internal::perf_data::ChainFile;
+
+use self::capture::Capturer;
+use self::recorder::{Recorder, Sample};
+use self::threads::Threads;
+use super::events::REAL_TIME;
+use super::state::State;
+use crate::tasks::Budget;
+
+/// Samples in a second, unless they would cost too much.
+const FREQUENCY: u64 = 199;
+/// The pause between two samples is at least so many times the cost of one.
+const PAUSE_FACTOR: u32 = 70;
+const FLUSH_PERIOD: Duration = Duration::from_secs(1);
+/// A sample that took longer than this does not stand for other threads in the meantime.
+const STALLED: Duration = Duration::from_millis(100);
+/// A thread that is picked may end, sleep or wake before it is captured.
+const TRIES: usize = 4;
+
+/// A profile that has not begun.
+pub struct Profiler {
+    pid: i32,
+    threads: Threads,
+    file: ChainFile,
+    /// Only if the user has chosen it.
+    frequency: Option<u64>,
+}
+
+pub struct Running {
+    end: Sender<Instant>,
+    thread: JoinHandle<io::Result<Option<String>>>,
+}
+
+impl Profiler {
+    /// For the process `pid` and its descendants. A child that `is_new` has none yet.
+    pub fn create(path: &Path, pid: i32, is_new: bool, frequency: Option<u64>) -> io::Result<Self> {
+        let mut file = ChainFile::create(path, REAL_TIME, frequency.unwrap_or(FREQUENCY))?;
+        file.flush(false)?;
+        Ok(Self {
+            pid,
+            threads: Threads::of(pid, is_new),
+            file,
+            frequency,
+        })
+    }
+
+    /// The profile covers the time from `start`, which has just passed.
+    pub fn start(self, start: Instant) -> io::Result<Running> {
+        let (end, ended) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || self.run(start, &ended))?;
+        Ok(Running { end, thread })
+    }
+
+    fn run(mut self, start: Instant, ended: &Receiver<Instant>) -> io::Result<Option<String>> {
+        let period = Duration::from_secs(1).div_f64(self.frequency.unwrap_or(FREQUENCY) as f64);
+        let mut recorder = Recorder::new(self.file);
+        let mut capturer = Capturer::new(self.pid);
+        let mut budget = Budget::default();
+        let mut flushed = start;
+        // The latest sample, which stands for the time from `since` until the next tick.
+        let mut latest = None;
+        let mut since = start;
+        let mut next = start + period.mul_f64(fastrand::f64());
+        let end = loop {
+            match ended.recv_timeout(next.saturating_duration_since(Instant::now())) {
+                Ok(end) => break end,
+                Err(RecvTimeoutError::Disconnected) => break Instant::now(),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            let tick = Instant::now();
+            let found = budget.spend(|| {
+                (0..TRIES).find_map(|_| {
+                    let thread = self.threads.pick()?;
+                    recorder.follow(&thread);
+                    let capture = capturer.capture(&thread)?;
+                    Some((thread, capture))
+                })
+            });
+            // Without a thread the job is ending, and its latest sample stands for that too.
+            if let Some((thread, capture)) = found {
+                if let Some(sample) = latest.take() {
+                    recorder.write(&sample, tick - since);
+                    since = tick;
+                }
+                let is_stalled = tick.elapsed() > STALLED && self.threads.count() > 1;
+                latest = Some(if is_stalled {
+                    Sample::without_chain(&thread, State::NotSeen)
+                } else {
+                    recorder.unwind(&thread, capture)
+                });
+            }
+            if tick - flushed > FLUSH_PERIOD {
+                flushed = tick;
+                recorder.forget_all_but(self.threads.processes());
+                recorder.flush(false)?;
+            }
+            let pause = match self.frequency {
+                Some(_) => period,
+                None => period.max(budget.cost() * PAUSE_FACTOR),
+            };
+            // Uneven pauses do not fall into step with the job's own periods.
+            next = tick + pause.mul_f64(0.5 + fastrand::f64());
+        };
+        let last = latest.unwrap_or_else(|| Sample::of_unseen_job(self.pid));
+        recorder.write(&last, end.saturating_duration_since(since));
+        recorder.flush(true)?;
+        Ok(capturer.refusal)
+    }
+}
+
+impl Running {
+    /// Finishes the file for a job that ended at `end`. Returns why some threads were not seen.
+    pub fn stop(self, end: Instant) -> io::Result<Option<String>> {
+        // If the thread has ended already, it has an error to give.
+        let _ = self.end.send(end);
+        (self.thread.join()).map_err(|_| io::Error::other("the profiler's thread failed"))?
+    }
+}
