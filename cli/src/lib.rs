@@ -89,11 +89,6 @@ enum Command {
 
 pub use self::advice::catalogue as findings;
 
-/// The definition of the command line, for the manual.
-pub fn definition() -> clap::Command {
-    Command::command()
-}
-
 /// Runs a command line, whose first word is the program's name.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Command::parse_from(words) {
@@ -114,7 +109,9 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Vms(arguments) => vms::run(&arguments),
         Command::Why(arguments) => why::run(&arguments),
         Command::EnablePage => enable_page::run(),
-        Command::Manuals(arguments) => arguments.write(definition()).map(|()| ExitCode::SUCCESS),
+        Command::Manuals(arguments) => arguments
+            .write(Command::command())
+            .map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         let kind = error.downcast_ref().map(io::Error::kind);

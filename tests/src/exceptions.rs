@@ -11,7 +11,7 @@ use crate::checkout;
 pub struct Exceptions(String);
 
 impl Exceptions {
-    /// Those of a page such as `docs/events.md`.
+    /// Those of a file such as `tests/upstream/exceptions.md`.
     pub fn of(page: &str) -> Result<Self> {
         let text = fs::read_to_string(checkout().join(page));
         Ok(Self(text.with_context(|| format!("cannot read {page}"))?))

@@ -21,7 +21,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// Reads a page such as `docs/performance.md`.
+    /// Reads a page such as `docs/evidence.md`.
     pub fn read(path: &'static str) -> Result<Self> {
         let mut rows: Vec<Vec<String>> = Vec::new();
         for line in fs::read_to_string(checkout().join(path))?.lines() {
@@ -92,7 +92,7 @@ impl Page {
 
 #[test]
 fn a_figure_is_held_against_its_own_cell() -> Result<()> {
-    let mut page = Page::read("docs/performance.md")?;
+    let mut page = Page::read("docs/evidence.md")?;
     let keys = ["PAPI_read", "vPMU"];
     let stated: f64 = page.row(&keys).expect("the row")[3]
         .replace(',', "")

@@ -9,6 +9,8 @@ use crate::record::{Hotspot, Kind};
 pub struct CodeRule {
     pub id: &'static str,
     pub title: &'static str,
+    /// When it applies, for the manual.
+    pub when: &'static str,
     /// The time that it accounts for, and its evidence.
     pub find: fn(&Case) -> Option<(f64, String)>,
     pub change: &'static str,
@@ -18,6 +20,7 @@ pub const RULES: &[CodeRule] = &[
     CodeRule {
         id: "spinning",
         title: "Threads spun while they waited for each other",
+        when: "A profile has samples in spin loops or in `sched_yield`",
         find: |case| {
             let (function, _) = most_grown(case, &[Kind::Spinning])?;
             let ns = growth(case, Kind::Spinning)?;
@@ -29,6 +32,7 @@ pub const RULES: &[CodeRule] = &[
     CodeRule {
         id: "unoptimised",
         title: "The code was built without optimisation",
+        when: "Half of a function's samples are in code that keeps its variables on the stack",
         find: |case| {
             let (function, _) = most_grown(case, &[Kind::Unoptimised])?;
             if !is_mainly(function, Kind::Unoptimised) {
@@ -47,6 +51,7 @@ pub const RULES: &[CodeRule] = &[
     CodeRule {
         id: "narrow_vectors",
         title: "The code uses narrower vectors than the CPU has",
+        when: "A function's floating point is narrower than the baseline's, or without one 128 bits wide, on a CPU that has more",
         find: narrow_vectors,
         change: "build it with -O3 -march=native, or take a library for this CPU; unset OPENBLAS_CORETYPE and MKL_ENABLE_INSTRUCTIONS",
     },

@@ -40,6 +40,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "slower_memory",
         title: "Memory is slower here, and the job is bound by memory",
+        when: "Loads and stores take 60% of its user time, and the probes' memory is 10% slower, which explains 40% of the growth",
         causes: &[User, SlowerInstructions],
         evidence: |case, _| {
             if bound(case)? != Bound::Memory {
@@ -58,6 +59,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "slower_cpu",
         title: "The CPU is slower here",
+        when: "The probes' clock or arithmetic is 10% slower, which explains 40% of the growth",
         causes: &[User, SlowerInstructions],
         evidence: |case, _| {
             let mut figures = vec![CLOCK];
@@ -82,6 +84,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "slower_kernel",
         title: "The kernel's work costs more here",
+        when: "The probes' system calls, wake-ups or clock are 10% slower, which explains 40% of the growth",
         causes: &[Kernel, HostOverhead],
         evidence: |case, _| slowest(case, &[SYSTEM_CALL, WAKE_UP, CLOCK], SYSTEM),
         change: |_| "make fewer and larger system calls, and wake threads less often".into(),

@@ -68,16 +68,28 @@ const LATER_RULES: [&[Rule]; 4] = [
     rules::WORK,
 ];
 
-/// The id and the title of every finding, in the order in which they are tried.
-pub fn catalogue() -> Vec<[&'static str; 2]> {
-    let mut all = vec![[stragglers::ID, "A node held the job up"]];
-    all.extend(parallel::RULES.iter().map(|rule| [rule.id, rule.title]));
-    all.extend(code::RULES.iter().map(|rule| [rule.id, rule.title]));
+/// The id, the title and the condition of every finding, in the order in which they are tried.
+pub fn catalogue() -> Vec<[&'static str; 3]> {
+    let mut all = vec![[
+        stragglers::ID,
+        "A node held the job up",
+        "Some ranks' time outside MPI, or else their real or lost time, has grown beyond the lower quartile",
+    ]];
+    all.extend(
+        parallel::RULES
+            .iter()
+            .map(|rule| [rule.id, rule.title, rule.when]),
+    );
+    all.extend(
+        code::RULES
+            .iter()
+            .map(|rule| [rule.id, rule.title, rule.when]),
+    );
     all.extend(
         LATER_RULES
             .into_iter()
             .flatten()
-            .map(|rule| [rule.id, rule.title]),
+            .map(|rule| [rule.id, rule.title, rule.when]),
     );
     all
 }

@@ -67,6 +67,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "gpu",
         title: "The job is bound by its GPU",
+        when: "The GPU was busy for 80% of the time",
         causes: &[
             User,
             Kernel,
@@ -94,6 +95,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "gpu_starved",
         title: "The job leaves its GPU idle",
+        when: "The GPU was busy for under 50% of the time, while the CPUs worked",
         causes: &[User, MoreInstructions, SlowerInstructions],
         evidence: |case, _| {
             if gpu_share(case)? >= GPU_STARVED {
@@ -112,6 +114,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "binding",
         title: "The job's threads or ranks are bound to the same CPUs",
+        when: "Busy threads or ranks shared CPUs, beside others that they were given",
         causes: SPINNING,
         evidence: |case, _| {
             if has_grown(case, RANK_WAIT).is_some() {
@@ -137,6 +140,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "fewer_cpus",
         title: "The job had fewer CPUs",
+        when: "It could use fewer CPUs than the baseline, and than it has busy threads",
         causes: &[Parallelism],
         evidence: |case, _| {
             case.baseline?;
@@ -159,6 +163,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "too_many_threads",
         title: "The job has more threads than CPUs",
+        when: "1.5 or more threads were ready for each CPU, which is more than in the baseline",
         causes: SPINNING,
         evidence: |case, _| {
             let each = has_too_many_threads(case.record)?;
@@ -178,6 +183,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "fewer_threads",
         title: "The job ran on fewer threads",
+        when: "Less ran in parallel, on fewer busy threads",
         causes: &[Parallelism],
         evidence: |case, _| {
             let could_run = case.before(WORKERS)?.min(case.before(USABLE_CPUS)?);
@@ -202,6 +208,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "serial",
         title: "Less of the job ran in parallel",
+        when: "Less ran in parallel, on as many threads",
         causes: &[Parallelism],
         evidence: |case, _| Some(format!("one thread ran alone for {}", case.told(SERIAL)?)),
         change: |_| {

@@ -6,6 +6,8 @@ use crate::causes::Cause;
 pub struct Rule {
     pub id: &'static str,
     pub title: &'static str,
+    /// When it applies, for the manual.
+    pub when: &'static str,
     /// It accounts for the time of these.
     pub causes: &'static [Cause],
     /// Given that time, what shows that the rule applies.

@@ -11,6 +11,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "memory_limit",
         title: "The job ran out of memory",
+        when: "It waited for reclaim or swap, or reached its limit and read its own pages back",
         causes: &[Memory, Kernel, Disk],
         evidence: memory_shortage,
         change: |case| match case.told_alone(MEMORY_LIMIT) {
@@ -23,6 +24,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "huge_pages",
         title: "Memory is in small pages",
+        when: "A process of 32 MB or more lacks huge pages, and has the page faults to match",
         causes: &[Kernel, User, SlowerInstructions],
         evidence: huge_pages,
         change: |_| Settings::FOR_HUGE_PAGES.into(),
@@ -30,6 +32,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "clock_source",
         title: "The clock is slow to read",
+        when: "The clock is `hpet`, `acpi_pm` or `pit`, and page faults do not explain the system time",
         causes: &[Kernel, HostOverhead],
         evidence: clock_source,
         change: |_| Settings::FOR_CLOCK.into(),
@@ -37,6 +40,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "vector_extensions",
         title: "The CPU model lacks vector extensions",
+        when: "The CPU lacks extensions of the baseline's, and user time has grown",
         causes: &[MoreInstructions, User],
         evidence: |case, _| {
             let (before, now) = case.both(|machine| machine.settings.vector_extensions.as_ref())?;
@@ -61,6 +65,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "numa_balancing",
         title: "NUMA balancing moves the job's memory",
+        when: "It is on only here, and page faults explain the system time",
         causes: &[Kernel],
         evidence: |case, ns| {
             let settings = case.both(|machine| machine.settings.numa_balancing)?;
@@ -77,6 +82,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "smt",
         title: "Threads share cores",
+        when: "A core has more threads, and a parallel job's user time has grown",
         causes: &[SlowerInstructions, User],
         evidence: |case, _| {
             let (before, now) = case.both(|machine| machine.threads_per_core)?;
@@ -95,6 +101,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "numa_nodes",
         title: "The VM hides its NUMA nodes",
+        when: "As many CPUs are in fewer nodes, and a parallel job's user time has grown",
         causes: &[SlowerInstructions, User],
         evidence: |case, _| {
             let (before, now) = case.both(|machine| machine.numa_nodes)?;
@@ -113,6 +120,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "page_faults",
         title: "Page faults",
+        when: "There are enough page faults to explain the system time",
         causes: &[Kernel],
         evidence: |case, ns| {
             if !faults_explain(case, ns) {
@@ -135,6 +143,7 @@ pub const SETTINGS: &[Rule] = &[
     Rule {
         id: "mitigations",
         title: "Mitigations may slow the kernel",
+        when: "More flaws are mitigated, and system time has grown",
         causes: &[Kernel],
         evidence: |case, _| {
             let (before, now) = case.both(|machine| machine.settings.mitigations.as_ref())?;
@@ -162,6 +171,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "mpi",
         title: "The ranks waited for each other in MPI",
+        when: "The ranks' time in MPI has grown",
         causes: &[Mpi],
         evidence: |case, _| Some(format!("a rank's mean time in MPI is {}", case.told(MPI)?)),
         change: |_| {
@@ -171,6 +181,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "host_overhead",
         title: "The host worked for the VM",
+        when: "The broker has measured the host's time for the VM",
         causes: &[HostOverhead],
         evidence: |case, _| {
             Some(format!(
@@ -186,6 +197,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "more_instructions",
         title: "The job did more work",
+        when: "It retired more instructions",
         causes: &[MoreInstructions],
         evidence: |case, _| Some(format!("instructions are {}", case.told(INSTRUCTIONS)?)),
         change: |_| {
@@ -195,6 +207,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "slower_instructions",
         title: "Each instruction took longer",
+        when: "The time for each instruction has grown",
         causes: &[SlowerInstructions],
         evidence: |case, _| {
             let counts = [
@@ -214,6 +227,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "kernel_time",
         title: "The kernel worked for longer",
+        when: "System time has grown, for none of the causes above",
         causes: &[Kernel],
         evidence: |case, _| {
             case.baseline
@@ -227,6 +241,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "user_time",
         title: "The job's own code ran for longer",
+        when: "User time has grown, for none of the causes above",
         causes: &[User],
         evidence: |case, _| {
             case.baseline
@@ -242,6 +257,7 @@ pub const WORK: &[Rule] = &[
     Rule {
         id: "measuring",
         title: "Counting slowed the job",
+        when: "A vPMU or the agent took the time",
         causes: &[Measuring],
         evidence: |case, _| Some(format!("context switches are {}", case.told(SWITCHES)?)),
         change: |_| "use a broker and `--count guest`, or count no events with `-e ''`".into(),

@@ -19,6 +19,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "vm_quota",
         title: "The VM used up its CPU quota on the host",
+        when: "The host has traced the steal to this",
         causes: &[VmQuota],
         evidence: |case, _| part_of_steal(case, QUOTA_STEAL),
         change: |_| {
@@ -29,6 +30,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "vm_own_threads",
         title: "The VM's own threads share a CPU of the host's",
+        when: "The host has traced the steal to this",
         causes: &[OwnThreads],
         evidence: |case, _| part_of_steal(case, OWN_STEAL),
         change: |_| {
@@ -38,6 +40,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "neighbours",
         title: "Other VMs took the host's CPUs",
+        when: "The host has traced the steal to this",
         causes: &[OtherVms],
         evidence: |case, _| part_of_steal(case, NEIGHBOUR_STEAL),
         change: |_| {
@@ -47,6 +50,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "host_processes",
         title: "The host's own processes took its CPUs",
+        when: "The host has traced the steal to this",
         causes: &[HostProcesses],
         evidence: |case, _| part_of_steal(case, HOST_STEAL),
         change: |_| "have the operator keep the host's services off the CPUs of VMs".into(),
@@ -54,6 +58,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "steal",
         title: "The host gave the CPUs to others",
+        when: "There was steal whose cause is not known",
         causes: &[Steal],
         evidence: |case, _| Some(format!("steal is {}", case.told(STEAL)?)),
         change: |_| {
@@ -63,6 +68,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "cpu_quota",
         title: "A cgroup's quota stopped the job",
+        when: "Its cgroup was throttled",
         causes: &[Quota],
         evidence: |case, _| {
             let seen = case.now(CPU_LIMIT).map(|percent| percent / 100.0);
@@ -82,6 +88,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "other_processes",
         title: "Other processes took the job's CPUs",
+        when: "It waited for a CPU, and others have the CPU time to match. It names them",
         causes: &[Cpu],
         evidence: |case, ns| {
             if case.growth(OTHERS_CPU)? < ns / 2.0 {
@@ -105,6 +112,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "cpu_wait",
         title: "The job was ready, and got no CPU",
+        when: "It waited for a CPU, and nothing shows for whom",
         causes: &[Cpu],
         evidence: |case, _| {
             let waited = case.told(CPU_WAIT)?;
@@ -119,6 +127,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "disk",
         title: "The job waited for a disk",
+        when: "It slept on files, or the kernel worked up to 50 µs on each request. It names them",
         causes: &[Disk],
         evidence: |case, _| {
             let [read, written] = STORAGE.map(|name| case.told(name));
@@ -140,6 +149,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "network",
         title: "The job waited for the network",
+        when: "It slept on sockets. It names the peer",
         causes: &[Network],
         evidence: |case, _| {
             let peers = naming(", with a connection to ", &case.names().peers);
@@ -155,6 +165,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "locks",
         title: "Threads waited for each other",
+        when: "It slept on locks and barriers",
         causes: &[Lock],
         evidence: |case, _| {
             Some(format!(
@@ -169,6 +180,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "idle_polling",
         title: "Idle CPUs are slow to wake",
+        when: "Only this side is a VM that halts at once, and it has enough context switches for the extra sleep",
         causes: &[OtherWaiting, Pipe, Timer, Unknown],
         evidence: idle_polling,
         change: |_| Settings::FOR_IDLE_POLLING.into(),
@@ -176,6 +188,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "pipe",
         title: "The job waited for another process",
+        when: "It slept for longer on pipes and local sockets",
         causes: &[Pipe],
         evidence: |case, _| {
             case.baseline?;
@@ -189,6 +202,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "sleeping",
         title: "The job slept for longer",
+        when: "It slept for longer on timers, terminals and devices",
         causes: &[OtherWaiting, Timer, Device],
         evidence: |case, ns| {
             case.baseline?;
@@ -207,6 +221,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "waiting",
         title: "The job was off the CPU for longer",
+        when: "It was off the CPU for longer, and nothing shows why",
         causes: &[Waiting, Unknown],
         evidence: |case, _| {
             case.baseline?;

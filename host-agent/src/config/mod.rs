@@ -49,9 +49,9 @@ pub struct Config {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BrokerConfig {
-    /// The sockets for guests.
+    /// The sockets for guests: `vsock://any:PORT` or `unix://PATH`. Default: none.
     pub listen: Vec<Listen>,
-    /// The vsock port to serve for VMMs that forward vsock to Unix sockets.
+    /// The vsock port to serve for VMMs that forward vsock to Unix sockets. The agent listens at `UDS_PATH_PORT`. Default: none.
     pub forwarded_port: Option<u32>,
 }
 
@@ -59,7 +59,7 @@ pub struct BrokerConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OperatorConfig {
-    /// A Unix socket, for the agent's user and group.
+    /// A Unix socket, for the agent's user and group. Default: `"/run/vpapi/operator.sock"`.
     pub socket: PathBuf,
 }
 
@@ -75,9 +75,9 @@ impl Default for OperatorConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MetricsConfig {
-    /// The address of the HTTP server.
+    /// The address of the HTTP server. Default: `"127.0.0.1:9274"`.
     pub listen: SocketAddr,
-    /// Whether each vCPU gets series of its own.
+    /// Whether each vCPU gets series of its own. Default: `true`.
     pub per_vcpu: bool,
 }
 
@@ -94,11 +94,12 @@ impl Default for MetricsConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DiscoveryConfig {
-    /// The users whose VMM processes are trusted.
+    /// The users whose VMM processes are trusted: names, ids, or ranges such as "10000-19999". A user
+    /// who is created later needs a reload. Default: root, libvirt-qemu and qemu.
     pub users: Vec<Users>,
-    /// Time between searches for new VMs.
+    /// Time between searches for new VMs. A scrape or a new caller also starts one. Default: `5`.
     pub interval_seconds: Seconds,
-    /// Whether to ask QEMU's monitor and libvirt about disks.
+    /// Whether to ask QEMU's monitor and libvirt about disks. Default: `true`.
     pub ask_vmm: bool,
     /// Processes that the operator vouches for.
     pub vm: Vec<Declared>,
@@ -116,17 +117,17 @@ impl Default for DiscoveryConfig {
     }
 }
 
-/// `[[discovery.vm]]`: a VM whose VMM the agent would not recognise.
+/// `[[discovery.vm]]`. A VM whose VMM the agent would not recognise.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Declared {
     /// What to call it.
     pub name: String,
-    /// A file that holds its process id while it runs.
+    /// A file that holds its process id while it runs. Whoever can write it is trusted.
     pub pid_file: PathBuf,
-    /// The names of its vCPU threads.
+    /// The names of its vCPU threads, with `*` and `?`.
     pub vcpu_threads: Pattern,
-    /// Its address on vhost-vsock.
+    /// Its address on vhost-vsock. Default: none.
     pub cid: Option<u32>,
 }
 
@@ -134,9 +135,10 @@ pub struct Declared {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MeteringConfig {
-    /// Counted on every vCPU, all the time.
+    /// Counted on every vCPU, all the time. Default: `[]`.
     pub events: Vec<EventName>,
-    /// A hardware event takes a counter for each of these.
+    /// A hardware event takes a counter for each of these. "all" counts the three as one.
+    /// Default: `["guest_user", "guest_kernel", "host"]`.
     pub modes: BTreeSet<Mode>,
 }
 
@@ -153,9 +155,9 @@ impl Default for MeteringConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BlameConfig {
-    /// Context switches on the whole host. This limits the agent's CPU time.
+    /// Context switches on the whole host. This limits the agent's CPU time. Default: `50000`.
     pub switches_per_second: NonZeroU32,
-    /// Context switches on any one CPU. This limits the cost to the guests there.
+    /// Context switches on any one CPU. This limits the cost to the guests there. Default: `2000`.
     pub switches_per_cpu_second: NonZeroU32,
 }
 
@@ -172,15 +174,16 @@ impl Default for BlameConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EnergyConfig {
-    /// Whether to read meters at all.
+    /// Whether to read meters at all. Default: `true`.
     pub enabled: bool,
-    /// Time between readings, and so between changes of the figure that a guest sees.
+    /// Time between readings, and so between changes of the figure that a guest sees. Keep it well
+    /// below the time between two wraps. Default: `10`.
     pub interval_seconds: Seconds,
-    /// What the CPU packages draw when idle. Without it, the least that they were seen to draw.
+    /// What the CPU packages draw when idle. Default: the least that they drew while the host was under 5% busy.
     pub idle_watts: Option<Watts>,
-    /// Whether to load NVIDIA's library, where it is installed.
+    /// Whether to load NVIDIA's library, where it is installed. Default: `true`.
     pub nvml: bool,
-    /// The folder that holds the `sys` in which to look for meters.
+    /// The folder that holds the `sys` in which to look for meters. Default: `"/"`.
     pub root: PathBuf,
 }
 

@@ -7,31 +7,44 @@ use vpapi_snapshot::Identity;
 use super::values::{EventName, Pattern, VmUuid};
 use crate::broker::CONNECTIONS_PER_VM;
 
-/// `[policy]`: the permissions of every VM, and rules that change them for some.
+/// `[policy]`. The permissions of every VM, and rules that change them for some.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
+    /// Whether the broker talks to the VM. Default: `true`.
     serve: Option<bool>,
+    /// The events that it may count, compared by their encodings. Default: `["*"]`.
     events: Option<Vec<Allowed>>,
+    /// Whether every process may count in the guest's kernel. Over vsock, its root always may. Default: `false`.
     kernel_domain: Option<bool>,
+    /// Whether the host samples for it. Default: `false`.
     sampling: Option<bool>,
+    /// Hardware counters on each vCPU. Default: `64`.
     counters: Option<u8>,
+    /// To the broker. Each thread that counts has two or three. Default: `2048`.
     connections: Option<u16>,
+    /// Whether it may read its share of energy. Default: `false`.
     energy: Option<bool>,
+    /// Whether its readings of disks may wait for its VMM. Default: `false`.
     exact_disks: Option<bool>,
+    /// Whether `metering.events` are counted on it. Default: `true`.
     metering: Option<bool>,
+    /// Whether it may read the causes of its steal, and the sum of others' memory traffic. Default: `true`.
     blame: Option<bool>,
-    /// Hardware counters on each CPU that the broker leaves to guests' vPMUs.
+    /// Hardware counters on each CPU that the broker leaves to guests' vPMUs. Default: `0`.
     pub reserved_for_vpmu: u8,
     rule: Vec<Rule>,
 }
 
-/// `[[policy.rule]]`. It applies to a VM that fits all of `name`, `uuid` and `project`.
+/// `[[policy.rule]]`. It sets any key of `[policy]` but the last, for a VM that fits all of these.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rule {
+    /// With `*` and `?`.
     name: Option<Pattern>,
+    /// A whole UUID, or the VM's number under Proxmox.
     uuid: Option<VmUuid>,
+    /// The name or the id of its OpenStack project, with `*` and `?`.
     project: Option<Pattern>,
     serve: Option<bool>,
     events: Option<Vec<Allowed>>,

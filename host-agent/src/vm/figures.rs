@@ -46,6 +46,13 @@ const FIGURES: &[(&str, &str, &str, Source)] = &[
     ("others_memory_traffic_bytes", "bytes", "That of all others who use the same caches, in steps of a second", Source::Traffic(|traffic| traffic.others_bytes)),
 ];
 
+/// Each figure's name, unit and description.
+pub fn catalogue() -> impl Iterator<Item = [&'static str; 3]> {
+    FIGURES
+        .iter()
+        .map(|&(name, unit, description, _)| [name, unit, description])
+}
+
 /// The numbers of the figures that policy allows.
 pub(crate) fn allowed(permissions: &Permissions, has_blame: bool) -> Vec<usize> {
     let is_allowed = |&number: &usize| match FIGURES[number].3 {

@@ -27,6 +27,7 @@ use std::{
     time::SystemTime,
 };
 
+pub use self::figures::catalogue as figure_catalogue;
 pub use exit_timing::time_frequent_exits;
 pub use exits::{LOCKED_DOWN, is_locked_down};
 pub use layout::Layout;

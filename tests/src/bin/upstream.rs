@@ -1,7 +1,7 @@
 //! Runs PAPI's own tests on both libraries, here and in both labs.
 //!
 //! In the lab we must pass every test, and here every test that PAPI passes. The exceptions are
-//! those of the table in `docs/compatibility.md`.
+//! those of the table in `tests/upstream/exceptions.md`.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -116,7 +116,7 @@ fn compare(
     quick: bool,
     run: impl Fn(&str, Library) -> Result<Output>,
 ) -> Result<usize> {
-    let exceptions = Exceptions::of("docs/compatibility.md")?;
+    let exceptions = Exceptions::of("tests/upstream/exceptions.md")?;
     let name = format!("{} {place:?}", lab.map_or("", Arch::name))
         .trim()
         .to_lowercase();

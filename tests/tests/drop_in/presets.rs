@@ -1,6 +1,6 @@
 //! Each family's presets, against the encodings that PAPI gives under `LIBPFM_FORCE_PMU`.
 //!
-//! A preset that PAPI has must be the same sum here, or be in the table of `docs/events.md`.
+//! A preset that PAPI has must be the same sum here, or be in the table of `counters/src/catalog/presets/differences.md`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -130,7 +130,7 @@ fn evaluate(formula: &str, events: &[Sum]) -> Result<Sum> {
 
 /// Compares what `theirs` prints for each of libpfm4's PMUs.
 fn compare(cpus: &[Cpu], theirs: impl Fn(&str) -> Result<String>) -> Result<()> {
-    let exceptions = Exceptions::of("docs/events.md")?;
+    let exceptions = Exceptions::of("counters/src/catalog/presets/differences.md")?;
     let mut unexplained = Vec::new();
     for &(title, pmu, model) in cpus {
         let root = tempfile::tempdir()?;

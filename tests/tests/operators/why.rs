@@ -80,7 +80,11 @@ fn situations() -> [Situation; 11] {
             "stream",
             situation("memory_bandwidth", WEB, "vm stream 1 -loop stream"),
         ),
-        by("batch", situation("shared_core", WEB, "vm batch 3")),
+        // The emulator runs two busy CPUs in turn, so a sibling that comes later costs no IPC.
+        by(
+            "batch",
+            situation("shared_core", "", "vm batch 3; vm web 2 -loop load"),
+        ),
         situation(
             "remote_memory",
             "mkdir $groups/web; echo 1 > $groups/web/cpuset.mems",

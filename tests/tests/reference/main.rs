@@ -3,5 +3,10 @@
 //! `make reference` writes them anew.
 
 mod alerts;
+mod commands;
+mod events;
+mod findings;
+mod keys;
+mod links;
 mod markdown;
 mod metrics;

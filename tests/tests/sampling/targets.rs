@@ -1,4 +1,4 @@
-//! The figures of `docs/sampling.md`, over 10^9 cycles.
+//! The figures of `docs/evidence.md`, over 10^9 cycles.
 
 use anyhow::Result;
 use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host, HostSpec, Like};

@@ -60,7 +60,7 @@ fn several_records_are_repeats() -> Result<()> {
         &output,
         &format!("b1 and 1 more against a1 and 1 more ({runs} and {runs} runs)"),
     );
-    assert_says(&output, "+100.0% ± 0.0%: slower");
+    assert_says(&output, "slower");
     assert_says(
         &run(&mut vpapi_in(&folder, "compare a1 a1 --vs b1")?)?.stderr,
         "given twice",

@@ -56,7 +56,7 @@ fn the_top_line_is_the_function_or_the_call_that_took_the_time() -> Result<()> {
     let client = format!("timeout 1 bash -c 'cat < /dev/tcp/127.0.0.1/{port}'");
     for user in users() {
         for (command, expected) in [
-            (&*compute, "compute"),
+            (&*compute, "main"),
             (
                 "dd if=/dev/urandom of=/dev/null bs=1M count=300",
                 "[kernel: read]",
@@ -107,7 +107,7 @@ fn an_ordinary_user_gets_a_profile_where_perf_is_forbidden() -> Result<()> {
         let (guest, _) = lab.at(Place::Alone, "true");
         guest.check(Cmd::sh("echo 3 > /proc/sys/kernel/perf_event_paranoid"))?;
         for (work, expected) in [
-            ("compute 300000000", "compute"),
+            ("compute 300000000", "main"),
             ("naps 200", "[blocked: clock_nanosleep]"),
         ] {
             let script = format!(

@@ -20,8 +20,9 @@ fn at_home(page: &str) -> Result<String> {
     let home = tempfile::tempdir()?;
     let script = format!(
         "exec 2>&1; trap 'kill $(jobs -p) || true' EXIT
-         \"$CHECKOUT\"/packaging/install guest \"$STAGE\" ~/.local\n{}",
-        commands(page)?
+         \"$CHECKOUT\"/packaging/install guest \"$STAGE\" ~/.local; PATH=~/.local/bin:$PATH\n{}",
+        // Exits are measured only in the lab.
+        commands(page)?.replace("vpapi probe", "vpapi probe --skip exit --rounds 6")
     );
     let mut shell = shell(&home, &script)?;
     stdout(
@@ -38,6 +39,24 @@ fn a_tenant_finds_the_rival_process() -> Result<()> {
     let advice = output.lines().rfind(|line| line.contains("Change: stop"));
     assert_says(advice.unwrap_or_default(), "yes");
     assert_says(&output, "slow.json against good.json");
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn a_tenant_goes_from_the_probe_to_the_function() -> Result<()> {
+    let output = at_home("bare-metal-or-vm.md")?;
+    println!("{output}");
+    let (_, comparison) = output
+        .split_once("vm.json against bare.json")
+        .unwrap_or_default();
+    for words in [
+        "1. The code was built without optimisation",
+        "relax in app",
+        "less real time",
+    ] {
+        assert_says(comparison, words);
+    }
     Ok(())
 }
 
@@ -63,6 +82,7 @@ fn an_operator_finds_the_noisy_neighbour() -> Result<()> {
         commands("noisy-neighbour.md")?
     )))?;
     println!("{output}");
+    assert_says(&output, "the VM batch had its CPUs");
     let victim = output.lines().rfind(|line| line.starts_with("  web "));
     assert_says(victim.unwrap_or_default(), " batch (");
     Ok(())

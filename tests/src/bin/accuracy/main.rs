@@ -119,7 +119,7 @@ fn multiplexing(lab: &Places) -> Result<()> {
         ],
         1,
     );
-    let mut page = Page::read("docs/accuracy.md")?;
+    let mut page = Page::read("docs/evidence.md")?;
     for place in Place::COUNTING {
         let run = |options: &str| lab.measure(place, &format!("count -n 1000000000 -i {options}"));
         let steady = run(TWELVE)?;

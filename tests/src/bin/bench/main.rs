@@ -25,7 +25,7 @@ fn main() -> Result<()> {
     let programs = [&["cost", "elapsed", "floor", "scaling"][..], &PROGRAMS].concat();
     let boot = |arch| Places::boot_with(host_spec(arch, &programs)?);
     let mut labs = [boot(Arch::Amd64)?, boot(Arch::Arm64)?];
-    let mut page = Page::read("docs/performance.md")?;
+    let mut page = Page::read("docs/evidence.md")?;
     if wanted("calls") {
         calls::in_the_labs(&labs, &mut page)?;
     }
