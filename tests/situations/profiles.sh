@@ -52,25 +52,28 @@ profile_cost() {
   done
 }
 
-# usage: beside_likwid KEY UNIT WORKGROUP KERNEL...
+# The host moves vCPUs between its caches, which can halve the bandwidth. So the two take turns.
+# usage: beside_likwid PART KEY UNIT WORKGROUP KERNEL...
 beside_likwid() {
-  local kernel best
-  best=$(for kernel in "${@:4}"; do likwid-bench -t "$kernel" -W "$3" 2> /dev/null || true; done |
-    awk -v unit="$2/s:" '$1 == unit && $2 > best {best = $2} END {print best}')
-  jq -r --arg key "$1" --argjson best "$best" '(.figures[$key].value / $best / 1e4 | round) as $percent
-    | "\($key): \($percent)% of likwid-bench'"'"'s best", if $percent < 95 then error("too little") else empty end' probe.json
+  local round kernel ours
+  for round in 1 2 3 4 5; do
+    ours=$(vpapi probe --only "$1" --json | jq ".figures.$2.value / 1e6")
+    for kernel in "${@:5}"; do likwid-bench -t "$kernel" -W "$4" 2> /dev/null || true; done |
+      awk -v unit="$3/s:" -v ours="$ours" '$1 == unit && $2 > best {best = $2} END {print 100 * ours / best}'
+  done | sort -g | awk -v key="$2" 'NR == 3 {printf "%s: %.0f%% of the best of likwid-bench\n", key, $1; exit $1 < 95}'
 }
 
 probe() {
-  local all
+  local all bits=256 vector=avx
   all=$(nproc)
-  time vpapi probe --skip exit -o probe.json
-  beside_likwid "$(jq -r '.figures | keys | map(select(test("flops_[0-9]"))) | last' probe.json)" MFlops N:16kB:1 peakflops_avx{,512}_fma
-  beside_likwid flops_all MFlops "N:$((16 * all))kB:$all" peakflops_avx{,512}_fma
-  beside_likwid read_bytes_per_second MByte N:1GB:1 load_avx{,512}
-  beside_likwid read_all_bytes_per_second MByte "N:1GB:$all" load_avx{,512}
-  beside_likwid triad_bytes_per_second MByte N:1GB:1 stream_mem_avx{,512} stream_avx{,512}_fma
-  beside_likwid triad_all_bytes_per_second MByte "N:1GB:$all" stream_mem_avx{,512} stream_avx{,512}_fma
+  if grep -qw avx512f /proc/cpuinfo; then bits=512 vector=avx512; fi
+  time vpapi probe --skip exit
+  beside_likwid arithmetic flops_$bits MFlops N:16kB:1 peakflops_${vector}_fma
+  beside_likwid arithmetic flops_all MFlops "N:$((16 * all))kB:$all" peakflops_${vector}_fma
+  beside_likwid memory read_bytes_per_second MByte N:1GB:1 load_$vector
+  beside_likwid memory read_all_bytes_per_second MByte "N:1GB:$all" load_$vector
+  beside_likwid memory triad_bytes_per_second MByte N:1GB:1 stream_mem_$vector stream_${vector}_fma
+  beside_likwid memory triad_all_bytes_per_second MByte "N:1GB:$all" stream_mem_$vector stream_${vector}_fma
 }
 
 # A job of 0.2 s shares its CPU with a neighbour that works and rests for up to two seconds each.

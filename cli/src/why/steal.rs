@@ -57,7 +57,19 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
             "Raise the rates under [blame] in the agent's configuration",
         ),
     ];
-    causes.extend(by_others(window, vm, blame));
+    let mut by_others = by_others(window, vm, blame);
+    // On a full host, vCPUs that may run anywhere also land behind each other.
+    if let [full] = &mut by_others[..]
+        && full.id == "overcommitted"
+        && settings(vm).cpus.len() >= vm.vcpu_count
+    {
+        causes.retain(|cause| cause.id != "own_threads");
+        full.share = full
+            .share
+            .zip(of(StealCause::OwnThreads))
+            .map(|(a, b)| a + b);
+    }
+    causes.extend(by_others);
     causes
 }
 

@@ -31,7 +31,7 @@ use crate::tasks::Budget;
 /// Samples in a second, unless they would cost too much.
 const FREQUENCY: u64 = 199;
 /// The pause between two samples is at least so many times the cost of one.
-const PAUSE_FACTOR: u32 = 70;
+const PAUSE_FACTOR: u32 = 100;
 const FLUSH_PERIOD: Duration = Duration::from_secs(1);
 /// A sample that took longer than this does not stand for other threads in the meantime.
 const STALLED: Duration = Duration::from_millis(100);
