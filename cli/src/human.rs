@@ -49,7 +49,7 @@ pub fn with_unit(name: &str, value: f64) -> String {
 pub fn relative_margin(margin: f64, value: f64) -> String {
     match 100.0 * margin / value.abs() {
         percent @ ..100.0 => format!("± {percent:.1}%"),
-        _ => "(runs differ widely)".into(),
+        _ => "noisy".into(),
     }
 }
 

@@ -73,10 +73,7 @@ fn article(comparison: &Comparison) -> String {
                 html += &format!("<p class=\"note\">{}</p>\n", escape(&advice));
             }
         }
-        let rows = scope
-            .figures
-            .iter()
-            .map(|(name, figure)| row("td", &words::figure_cells(name, figure), ""));
+        let rows = words::figure_rows(scope).map(|cells| row("td", &cells, ""));
         let heads = row("th", &words::FIGURE_HEADS, "");
         let rows = rows.collect::<String>();
         html += &format!(

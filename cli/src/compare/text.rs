@@ -77,11 +77,7 @@ fn causes(scope: &Scope) -> String {
 
 /// Every other figure of the whole run.
 pub fn figures(comparison: &Comparison) -> String {
-    let rows = comparison
-        .whole
-        .figures
-        .iter()
-        .map(|(name, figure)| words::figure_cells(name, figure));
+    let rows = words::figure_rows(&comparison.whole);
     format!("\n{}", table("<>>>><", words::FIGURE_HEADS, rows))
 }
 

@@ -2,7 +2,7 @@
 
 use super::comparison::{Figure, Scope, Verdict};
 use crate::causes::{Cause, Part};
-use crate::human::{duration, figure, relative_margin};
+use crate::human::{duration, relative_margin, with_unit};
 use crate::record::counts::{CYCLES, INSTRUCTIONS};
 use crate::show::labels::ungrouped_label;
 use crate::statistics::Change;
@@ -79,7 +79,16 @@ pub fn cause_cells(part: &Part, scope: &Scope) -> [String; 4] {
     ]
 }
 
-pub fn figure_cells(
+/// A row for each figure, unless it is zero on both sides.
+pub fn figure_rows(scope: &Scope) -> impl Iterator<Item = [String; 6]> {
+    let shown = scope
+        .figures
+        .iter()
+        .filter(|(_, figure)| figure.change.baseline != 0.0 || figure.change.other != 0.0);
+    shown.map(|(name, figure)| figure_cells(name, figure))
+}
+
+fn figure_cells(
     name: &str,
     Figure {
         change,
@@ -100,8 +109,8 @@ pub fn figure_cells(
     };
     [
         ungrouped_label(name),
-        figure(name, change.baseline),
-        figure(name, change.other),
+        with_unit(name, change.baseline),
+        with_unit(name, change.other),
         percent,
         margin,
         sources,

@@ -12,7 +12,7 @@ fn every_event_is_listed() -> Result<()> {
         .map(|preset| [format!("`{}`", preset.name), preset.description.into()]);
     let figure =
         |[name, unit, meaning]: [&str; 3]| [format!("`vm:::{name}`"), unit.into(), meaning.into()];
-    let metrics = common_metrics().into_iter();
+    let metrics = common_metrics();
     let metrics = metrics.map(|metric| {
         [
             format!("`{}`", metric.group),
