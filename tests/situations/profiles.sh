@@ -21,7 +21,7 @@ profiles() {
   local top='.record.runs[0].profile.functions[0] | "\(.name) \(.caller // "")"'
   local evidence='[.findings[].evidence] | join("; ")' bound='.parallelism[-1]' level
   local dgemm=(env OPENBLAS_NUM_THREADS=1 /usr/bin/python3 -c 'import numpy; a = numpy.ones((3000, 3000)); a @ a; a @ a')
-  for level in 0 2; do gcc -O$level -fopenmp "$here/../programs/kinds.c" -o kinds$level; done
+  for level in 0 2; do gcc -O$level -fopenmp "${here:?}/../programs/kinds.c" -o kinds$level; done
   { echo 'create table t(a);' && seq 1500 | sed 's/.*/insert into t values(&);/'; } > inserts
   mkdir -p small && head -c 20M data | split -b 512 -a 4 - small/
   expect "$top" 'fdatasync.*sqlite3' sqlite3 profiled.db '.read inserts'

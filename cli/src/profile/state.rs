@@ -67,26 +67,48 @@ pub fn kind_of(frame: &str) -> Option<Kind> {
     }
 }
 
-/// The frame that stands for these functions of the kernel, as if they had not been recorded.
-pub fn of_kernel_functions<'a>(functions: impl Iterator<Item = &'a str>) -> String {
-    for function in functions {
-        let call = ["__x64_sys_", "__arm64_sys_", "__do_sys_"]
-            .iter()
-            .find_map(|prefix| function.strip_prefix(prefix));
-        if let Some(call) = call {
-            return format!("[kernel: {call}]");
+/// The frame that stands for these functions of the kernel, of which the outermost comes first.
+pub fn of_kernel_functions<'a>(mut functions: impl Iterator<Item = &'a str>) -> String {
+    /// How the names of the functions begin through which every call or exception passes.
+    const ENTRIES: [&str; 8] = [
+        "entry_",
+        "asm_",
+        "do_syscall",
+        "x64_sys_call",
+        "el0",
+        "do_el0",
+        "invoke_syscall",
+        "[",
+    ];
+    /// A call's own function often jumps to another, and is then missing from the chain.
+    const PREFIXES: [&str; 6] = [
+        "__x64_sys_",
+        "__arm64_sys_",
+        "__do_sys_",
+        "ksys_",
+        "do_sys_",
+        "do_",
+    ];
+
+    let is_entry = |function: &&str| ENTRIES.iter().any(|entry| function.starts_with(entry));
+    match functions.find(|function| !is_entry(function) || function.ends_with("page_fault")) {
+        None => State::Kernel(Entry::Unknown).to_string(),
+        Some("asm_exc_page_fault" | "exc_page_fault" | "do_mem_abort") => {
+            State::Kernel(Entry::PageFault).to_string()
         }
-        if function.ends_with("page_fault") || function == "do_mem_abort" {
-            return State::Kernel(Entry::PageFault).to_string();
+        Some(function) => {
+            let call = PREFIXES
+                .iter()
+                .find_map(|prefix| function.strip_prefix(prefix));
+            format!("[kernel: {}]", call.unwrap_or(function))
         }
     }
-    State::Kernel(Entry::Unknown).to_string()
 }
 
 #[test]
 fn a_call_has_one_name_with_the_kernels_functions_and_without() {
     let frame = State::Kernel(Entry::Call(libc::SYS_read)).to_string();
-    let functions = ["do_syscall_64", "__x64_sys_read", "asm_exc_page_fault"];
+    let functions = ["do_syscall_64", "ksys_read", "asm_exc_page_fault"];
     assert_eq!(of_kernel_functions(functions.into_iter()), frame);
     assert_eq!(
         (&*frame, kind_of(&frame)),

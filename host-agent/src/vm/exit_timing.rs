@@ -27,14 +27,6 @@ const RING_BYTES: usize = 128 << 10;
 /// In a sample, the tracepoint's record follows the event's id, the time and its own length.
 const RECORD_OFFSET: usize = 20;
 
-#[derive(Default)]
-pub(super) struct ExitTiming {
-    /// The VM's exits at the previous snapshot.
-    counted: Option<(Instant, u64)>,
-    timed: Option<Instant>,
-    by_reason: BTreeMap<String, TimedExits>,
-}
-
 /// Times the VMs that exit most often, and gives each description all that was ever timed.
 pub fn time_frequent_exits<'a>(
     vms: impl Iterator<Item = (&'a Vm, &'a mut shown::Vm)>,

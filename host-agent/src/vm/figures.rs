@@ -4,7 +4,7 @@ use vpapi_counters::host::{Resctrl, TaskStat};
 use vpapi_protocol::{Figure, FigureInfo, Refusal, RefusalKind};
 use vpapi_snapshot::{Device, DiskIo, NetIo, StealCause, Time};
 
-use super::{Namespaces, Vm, sharing::Traffic};
+use super::{Namespaces, Vm, accounts::Traffic};
 use crate::{config::Permissions, energy::EnergyTotals};
 
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ const FIGURES: &[(&str, &str, &str, Source)] = &[
 ];
 
 /// Each figure's name, unit and description.
-pub fn catalogue() -> impl Iterator<Item = [&'static str; 3]> {
+pub fn figure_catalogue() -> impl Iterator<Item = [&'static str; 3]> {
     FIGURES
         .iter()
         .map(|&(name, unit, description, _)| [name, unit, description])

@@ -1,5 +1,6 @@
 //! One VM, and what the host can see of it.
 
+mod accounts;
 mod counters;
 mod description;
 mod disks;
@@ -27,9 +28,9 @@ use std::{
     time::SystemTime,
 };
 
-pub use self::figures::catalogue as figure_catalogue;
 pub use exit_timing::time_frequent_exits;
 pub use exits::{LOCKED_DOWN, is_locked_down};
+pub use figures::figure_catalogue;
 pub use layout::Layout;
 pub use lifetime::Lifetime;
 pub use network::Namespaces;
@@ -63,8 +64,8 @@ pub struct Vm {
     layout: Mutex<layout::Cache>,
     debug_stats: Mutex<Option<KvmDebugStats>>,
     totals: Mutex<totals::Totals>,
-    exit_timing: Mutex<exit_timing::ExitTiming>,
-    traffic: Mutex<sharing::TrafficAccount>,
+    exit_timing: Mutex<accounts::ExitTiming>,
+    traffic: Mutex<accounts::TrafficAccount>,
     pub(crate) lifetime: Mutex<Lifetime>,
     /// Whether a quota has been seen to hold it back.
     pub(crate) was_throttled: AtomicBool,

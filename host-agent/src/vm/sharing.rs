@@ -10,26 +10,10 @@ use std::{
 use vpapi_counters::host::{Resctrl, Topology};
 use vpapi_snapshot::CacheUse;
 
-use super::{Layout, Vm};
+use super::{Layout, Vm, accounts::Traffic};
 
 /// A guest's figures move no more often, since fine readings of traffic show what neighbours do.
 const GUEST_STEP: Duration = Duration::from_secs(1);
-
-/// Traffic to memory, as a guest may know it.
-#[derive(Clone, Copy, Default)]
-pub struct Traffic {
-    pub own_bytes: u64,
-    /// Through the caches that the VM's vCPUs were at.
-    pub others_bytes: u64,
-}
-
-#[derive(Default)]
-pub(super) struct TrafficAccount {
-    sums: Traffic,
-    read: Option<Instant>,
-    /// By cache, the totals at that time.
-    latest: BTreeMap<u32, Traffic>,
-}
 
 /// The use of each cache by these groups together.
 fn sum(groups: &[Resctrl]) -> io::Result<Vec<CacheUse>> {

@@ -108,7 +108,7 @@ fn report_reads_every_sample_of_a_recording_and_its_symbols() -> Result<()> {
     let mut report = vpapi()?;
     report.arg("report").arg(&recording);
     let report = stdout(report.arg("--root").arg(folder.path()))?;
-    let heading = format!(": {samples} samples of PAPI_TOT_CYC from the broker, 0 lost\n\n");
+    let heading = format!(": {samples} samples of PAPI_TOT_CYC from the broker, 0 lost\n");
     assert!(report.contains(&heading), "{report}");
     // `sampled.c` spends these shares of its cycles in functions that are named for them.
     for (function, truth) in [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)] {

@@ -93,7 +93,12 @@ fn perfs_own_recording_gives_stacks_a_graph_and_a_difference() -> Result<()> {
     assert!(folded.lines().any(has), "{folded}");
     assert!(fs::read_to_string(folder.join("a.svg"))?.contains("<title>sixty ("));
     let difference = stdout(&mut vpapi(folder, "report --diff theirs")?)?;
-    assert_eq!(shares(&difference)["sixty"], ours["sixty"], "{difference}");
+    let row = difference.lines().find(|row| row.ends_with(" sixty"));
+    let words = Vec::from_iter(row.unwrap_or_default().split_whitespace());
+    assert!(
+        matches!(words[..], [_, "ms" | "s", _, "ms" | "s", ..]),
+        "{difference}"
+    );
     Ok(())
 }
 

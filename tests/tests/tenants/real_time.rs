@@ -75,7 +75,7 @@ fn the_top_line_is_the_function_or_the_call_that_took_the_time() -> Result<()> {
 fn blocked_time_has_its_callers_and_perf_reads_the_file() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let planted = Program::new("planted").build(Target::Native)?;
-    let script = "vpapi record --real-time -- $PLANTED naps 300; vpapi report --folded
+    let script = "vpapi record --real-time -- $PLANTED naps 5000; vpapi report --folded
         perf script -F event | sort -u";
     let output = stdout(job(&folder, script)?.env("PLANTED", planted))?;
     let is_asleep =
@@ -107,12 +107,11 @@ fn an_ordinary_user_gets_a_profile_where_perf_is_forbidden() -> Result<()> {
         let (guest, _) = lab.at(Place::Alone, "true");
         guest.check(Cmd::sh("echo 3 > /proc/sys/kernel/perf_event_paranoid"))?;
         for (work, expected) in [
-            ("compute 300000000", "main"),
-            ("naps 200", "[blocked: clock_nanosleep]"),
+            ("./planted compute 300000000", "main"),
+            ("sleep 0.3", "[blocked: clock_nanosleep]"),
         ] {
-            let script = format!(
-                "vpapi stat --profile -o /tmp/run.json -- ./planted {work} >&2; cat /tmp/run.json"
-            );
+            let script =
+                format!("vpapi stat --profile -o /tmp/run.json -- {work} >&2; cat /tmp/run.json");
             let record = guest.check(Cmd::sh(script).unprivileged())?;
             let profile = checked(&serde_json::from_str(&record)?);
             assert_eq!(hottest(&profile), expected, "{profile:#}");

@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{Line, Vector};
+use super::loops::{self, Line, Vector};
 
 /// No instruction of user mode exits on every host.
 pub const EXITS: Option<fn() -> usize> = None;
@@ -74,19 +74,19 @@ impl Width {
         // SAFETY: every AArch64 CPU has both.
         unsafe {
             match self {
-                Self::Scalar => super::multiply_add::<f64>(),
-                Self::Neon => super::multiply_add::<float64x2_t>(),
+                Self::Scalar => loops::multiply_add::<f64>(),
+                Self::Neon => loops::multiply_add::<float64x2_t>(),
             }
         }
     }
 
     pub fn read(self, lines: &[Line]) {
         // SAFETY: every AArch64 CPU has NEON.
-        unsafe { super::read::<float64x2_t>(lines) }
+        unsafe { loops::read::<float64x2_t>(lines) }
     }
 
     pub fn triad(self, a: &mut [Line], b: &[Line], c: &[Line]) {
         // SAFETY: every AArch64 CPU has NEON.
-        unsafe { super::triad::<float64x2_t>(a, b, c) }
+        unsafe { loops::triad::<float64x2_t>(a, b, c) }
     }
 }

@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::hint::black_box;
 
-use super::{Line, Vector};
+use super::loops::{self, Line, Vector};
 
 /// `cpuid` always exits to the hypervisor. It returns how often it has run.
 pub const EXITS: Option<fn() -> usize> = Some(|| {
@@ -65,19 +65,19 @@ macro_rules! width {
         #[target_feature(enable = $feature)]
         fn multiply_add() -> usize {
             // SAFETY: this function has the feature.
-            unsafe { super::multiply_add::<Doubles>() }
+            unsafe { loops::multiply_add::<Doubles>() }
         }
 
         #[target_feature(enable = $feature)]
         fn read(lines: &[Line]) {
             // SAFETY: this function has the feature.
-            unsafe { super::read::<Doubles>(lines) }
+            unsafe { loops::read::<Doubles>(lines) }
         }
 
         #[target_feature(enable = $feature)]
         fn triad(a: &mut [Line], b: &[Line], c: &[Line]) {
             // SAFETY: this function has the feature.
-            unsafe { super::triad::<Doubles>(a, b, c) };
+            unsafe { loops::triad::<Doubles>(a, b, c) };
             _mm_sfence();
         }
 

@@ -3,7 +3,7 @@
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand, SIMDSizeCode};
 
-use super::Instruction;
+use super::instruction::Instruction;
 use crate::record::Kind;
 
 /// The number that stands for the stack pointer as a base, and those that only an optimiser allocates.

@@ -4,11 +4,13 @@
 //! after the instruction that took the time. Its neighbours tell spinning and unoptimised code.
 
 mod arm;
+mod instruction;
 mod x86;
 
 use object::Architecture;
 use rustc_hash::FxHashMap;
 
+use self::instruction::Instruction;
 use super::elf::Elf;
 use super::symbols::Symbols;
 use crate::record::Kind;
@@ -19,24 +21,6 @@ const REACH: u64 = 128;
 const NEIGHBOURS: usize = 12;
 /// and a spin loop has its pause within so many.
 const SPIN_LOOP: usize = 6;
-
-/// What matters of one instruction.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Instruction {
-    /// The kind of its floating-point arithmetic.
-    float: Option<Kind>,
-    accesses_memory: bool,
-    stores: bool,
-    /// An interrupt can come in the middle of it, as with `rep movs`.
-    is_repeated: bool,
-    is_branch: bool,
-    /// It tells the CPU that this is a spin loop.
-    is_pause: bool,
-    /// It reads or writes a variable in the stack frame, as unoptimised code does with each.
-    uses_frame: bool,
-    /// It uses a register that only an optimiser allocates.
-    is_optimised: bool,
-}
 
 #[derive(Default)]
 pub struct Classifier {

@@ -5,7 +5,7 @@ use iced_x86::{
     Register,
 };
 
-use super::Instruction;
+use super::instruction::Instruction;
 use crate::record::Kind;
 
 /// How the mnemonics of floating-point arithmetic begin, after AVX's `v`.
