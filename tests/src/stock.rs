@@ -2,7 +2,7 @@
 //! vCPUs under steal, and marks or switches do not exit.
 
 use anyhow::Result;
-use vpapi_lab::{AGENT_CONFIG, Arch, GuestSpec, Host, HostSpec, Like, Machine};
+use vpapi_lab::{AGENT_CONFIG, Arch, Cmd, GuestSpec, Host, HostSpec, Like, Machine};
 
 use crate::slowdowns::{percent, stat_run, stat_value};
 use crate::{Measured, NEIGHBOURS, Place, Places, command, host_spec};
@@ -79,7 +79,11 @@ pub fn with_fewer_exits(arch: Arch) -> Result<[Vec<Measured>; 2]> {
     let _agent = host.start_agent(AGENT_CONFIG)?;
     let count =
         |options: String| Measured::first(&guest, command(&format!("count {options}")).brokered());
-    let alone = (1..=5).map(|seed| count(format!("-q -n 10000000 -s {seed}")));
+    // At the usual priority, one of the guest's kernel threads preempts nearly every other run.
+    let alone = (1..=5).map(|seed| {
+        let line = format!("chrt -f 1 ./count -q -n 10000000 -s {seed}");
+        Measured::first(&guest, Cmd::sh(line).brokered())
+    });
     let beside = NEIGHBOURS.iter().flat_map(|neighbour| {
         [(7, 1), (7, 2), (8, 3)]
             .map(|(power, seed)| count(format!("-n {} -N {neighbour} -s {seed}", 10u64.pow(power))))
