@@ -63,8 +63,7 @@ static void write_job(FILE *out, const struct job *job, const long long *delays_
     for (int i = 0; i < job->site_count; i++) {
         const struct site *site = &job->sites[i];
         fprintf(out, "%s\n  {\"function\": \"%s\", \"file\": ", i ? "," : "", call_names[site->call]);
-        const char *slash = strrchr(site->path, '/');
-        write_string(out, slash ? slash + 1 : site->path);
+        write_string(out, site_file(site));
         fputs(", \"path\": ", out);
         write_string(out, site->path);
         fprintf(out, ", \"address\": %lld, \"calls\": %lld, \"ns\": %lld}", site->address, site->calls, site->ns);

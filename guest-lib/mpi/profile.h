@@ -76,6 +76,8 @@ void leave(enum call call, long long entered, long long bytes, void *caller);
 /* sites.c */
 void sites_add(void *caller, enum call call, long long ns);
 void sites_finish(struct rank *rank);
+/* The last part of its path. */
+const char *site_file(const struct site *site);
 /* Sums the ranks' sites into the job's. */
 void sites_merge(struct job *job);
 

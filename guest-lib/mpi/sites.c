@@ -55,9 +55,11 @@ void sites_finish(struct rank *rank) {
     }
 }
 
+const char *site_file(const struct site *site) { return basename(site->path); }
+
 static int by_place(const void *a, const void *b) {
     const struct site *first = a, *second = b;
-    int order = strcmp(basename(first->path), basename(second->path));
+    int order = strcmp(site_file(first), site_file(second));
     return order ? order : (first->address > second->address) - (first->address < second->address);
 }
 

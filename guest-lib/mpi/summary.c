@@ -76,7 +76,7 @@ static void write_sites(FILE *out, const struct job *job) {
     for (int i = 0; i < job->site_count && i < SITE_ROWS; i++) {
         const struct site *site = &job->sites[i];
         fprintf(out, "  %-26s %12lld %12.3f  ", call_names[site->call], site->calls, site->ns / 1e9);
-        write_plain(out, 0, site->file), fprintf(out, " %#llx\n", site->address);
+        write_plain(out, 0, site_file(site)), fprintf(out, " %#llx\n", site->address);
     }
 }
 

@@ -8,7 +8,7 @@ use crate::slowdowns::{percent, stat_run, stat_value};
 use crate::{Measured, NEIGHBOURS, Place, Places, command, host_spec};
 
 /// The programs of `tests/programs` that the lab needs for these.
-pub const PROGRAMS: [&str; 4] = ["box", "count", "disturbed", "virtual_time"];
+pub const PROGRAMS: [&str; 5] = ["box", "count", "disturbed", "priority", "virtual_time"];
 /// Counts a loop as an ordinary user.
 pub const STAT: &str =
     "box user=1000 -- vpapi stat -o /tmp/run.json -- disturbed 100000000 none work";
@@ -81,7 +81,7 @@ pub fn with_fewer_exits(arch: Arch) -> Result<[Vec<Measured>; 2]> {
         |options: String| Measured::first(&guest, command(&format!("count {options}")).brokered());
     // At the usual priority, one of the guest's kernel threads preempts nearly every other run.
     let alone = (1..=5).map(|seed| {
-        let line = format!("chrt -f 1 ./count -q -n 10000000 -s {seed}");
+        let line = format!("./priority first $$; exec ./count -q -n 10000000 -s {seed}");
         Measured::first(&guest, Cmd::sh(line).brokered())
     });
     let beside = NEIGHBOURS.iter().flat_map(|neighbour| {

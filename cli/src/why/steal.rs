@@ -144,7 +144,7 @@ fn quota(vm: &Vm, share: Option<f64>) -> Cause {
 fn own_threads(window: &Window, vm: &Vm, share: Option<f64>) -> Cause {
     let allowed = &settings(vm).cpus;
     let text = format!(
-        "its own threads waited for each other: {} vCPUs may use {} host CPUs",
+        "its own threads waited for each other (vCPUs: {}, host CPUs that it may use: {})",
         vm.vcpu_count,
         allowed.len()
     );

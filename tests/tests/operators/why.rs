@@ -152,7 +152,12 @@ fn check(situation: &Situation) -> Result<()> {
         // A thread that sleeps under a limit on memory does so for up to two seconds.
         let wait = if situation.id == "memory" { 2 } else { 0 };
         host.check(Cmd::sh(format!("set -e; {line}; sleep {wait}")))?;
-        assert_eq!(causes(&host, "web")?, [Value::Null; 0], "after {line}");
+        let mut left = causes(&host, "web")?;
+        if ["memory", "io"].contains(&situation.id) {
+            // The thread that was held back now runs, on its vCPU's CPU.
+            left.retain(|cause| cause["id"] != "own_threads");
+        }
+        assert_eq!(left, [Value::Null; 0], "after {line}");
     }
     match situation.id {
         "exits" => assert!(first["text"].to_string().contains("cpuid")),
