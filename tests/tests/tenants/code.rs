@@ -40,6 +40,7 @@ fn each_kind_of_code_is_recognised() -> Result<()> {
         ("-O2", "stream", "triad", "memory"),
         ("-O2", "vectors", "multiply", "float128"),
         ("-O0", "vectors", "multiply", "unoptimised"),
+        ("-O0", "stream", "triad", "unoptimised"),
         ("-O2", "barrier", "libgomp", "spinning"),
     ] {
         assert_eq!(

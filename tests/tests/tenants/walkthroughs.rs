@@ -19,7 +19,7 @@ fn commands(page: &str) -> Result<String> {
 fn at_home(page: &str) -> Result<String> {
     let home = tempfile::tempdir()?;
     let script = format!(
-        "exec 2>&1; trap 'kill $(jobs -p) || true' EXIT
+        "exec 2>&1; trap 'kill $(jobs -p) 2> /dev/null || true' EXIT
          \"$CHECKOUT\"/packaging/install guest \"$STAGE\" ~/.local; PATH=~/.local/bin:$PATH\n{}",
         // Exits are measured only in the lab.
         commands(page)?.replace("vpapi probe", "vpapi probe --skip exit --rounds 6")

@@ -78,7 +78,7 @@ fn classify(window: &[Instruction], index: usize) -> Option<Kind> {
     }
     let neighbours = around(NEIGHBOURS);
     let count = |has: fn(&Instruction) -> bool| neighbours.iter().filter(|one| has(one)).count();
-    if 4 * count(|one| one.uses_frame) >= neighbours.len() && count(|one| one.is_optimised) == 0 {
+    if 8 * count(|one| one.uses_frame) >= neighbours.len() && count(|one| one.is_optimised) == 0 {
         return Some(Kind::Unoptimised);
     }
     // Where arithmetic is dense and few results are stored, its operands come from a cache, and

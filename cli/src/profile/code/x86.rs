@@ -38,7 +38,7 @@ fn describe(decoded: &iced_x86::Instruction, factory: &mut InstructionInfoFactor
     let info = factory.info(decoded);
     let is_branch = decoded.flow_control() != FlowControl::Next;
     let accesses_memory = !info.used_memory().is_empty() && !is_branch;
-    let saved = [Register::R12, Register::R13, Register::R14, Register::R15];
+    let optimisers = Register::R10..=Register::R15;
     let mut registers = info
         .used_registers()
         .iter()
@@ -58,7 +58,7 @@ fn describe(decoded: &iced_x86::Instruction, factory: &mut InstructionInfoFactor
             && decoded.memory_base() == Register::RBP
             && decoded.memory_index() == Register::None
             && decoded.memory_displacement64().cast_signed() < 0,
-        is_optimised: registers.any(|register| saved.contains(&register)),
+        is_optimised: registers.any(|register| optimisers.contains(&register)),
     }
 }
 
