@@ -39,6 +39,8 @@ impl From<State> for Capture {
 pub struct Capturer {
     /// `None` where perf may not sample the kernel.
     timers: Option<Timers>,
+    /// The latest thread that could not be looked into, and how often in a row.
+    refused: (i32, u32),
     /// Why a thread could not be looked into.
     pub refusal: Option<String>,
 }
@@ -47,6 +49,7 @@ impl Capturer {
     pub fn new(pid: i32) -> Self {
         Self {
             timers: Timers::if_allowed(pid, STACK_BYTES),
+            refused: (0, 0),
             refusal: None,
         }
     }
@@ -60,9 +63,14 @@ impl Capturer {
             sleeping(thread)
         };
         let mut capture = match captured {
-            Ok(capture) => capture?,
+            Ok(capture) => {
+                if self.refused.0 == thread.tid {
+                    self.refused.1 = 0;
+                }
+                capture?
+            }
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                self.refusal.get_or_insert_with(|| refusal(thread));
+                self.note_refusal(thread);
                 if is_ready {
                     State::NotSeen.into()
                 } else {
@@ -76,6 +84,18 @@ impl Capturer {
             capture.kernel.clear();
         }
         Some(capture)
+    }
+
+    /// The kernel also refuses a thread for a moment while it ends, or calls `exec`.
+    fn note_refusal(&mut self, thread: &Thread) {
+        const LASTING: u32 = 5;
+        if self.refused.0 != thread.tid {
+            self.refused = (thread.tid, 0);
+        }
+        self.refused.1 += 1;
+        if self.refused.1 == LASTING {
+            self.refusal.get_or_insert_with(|| refusal(thread));
+        }
     }
 
     fn running(&mut self, thread: &Thread) -> io::Result<Option<Capture>> {

@@ -44,6 +44,11 @@ pub fn look_at<T>(
     look: impl FnOnce(UserRegisters, Option<Entry>) -> T,
 ) -> io::Result<Option<T>> {
     let _tracing = lock_for_tracing();
+    // A child of ours that ended while it was traced stays so until `child` has reaped it, and
+    // `wait` would take it for this thread.
+    if wait_for(libc::P_ALL, 0, libc::WNOWAIT | libc::WNOHANG).is_ok() {
+        return Ok(None);
+    }
     let mut tracee = Tracee::interrupt(thread)?;
     if tracee.stop == Stop::Ended {
         return Ok(None);
