@@ -57,6 +57,15 @@ pub const RULES: &[CodeRule] = &[
     },
 ];
 
+/// The real time that each nanosecond on a CPU has taken. On a busy machine, more work also waits more.
+pub fn with_waiting(case: &Case) -> f64 {
+    let Some(hotspots) = &case.hotspots[1] else {
+        return 1.0;
+    };
+    let running_ns = hotspots.kinds.of(&Kind::USER) + hotspots.kinds.of(&[Kind::Kernel]);
+    1.0 + hotspots.kinds.of(&[Kind::WaitingForCpu]) / running_ns.max(1.0)
+}
+
 fn is_mainly(function: &Hotspot, kind: Kind) -> bool {
     function.kinds.of(&[kind]) >= function.kinds.total() / 2.0
 }

@@ -137,6 +137,7 @@ fn apply_to_code(case: &Case, times: &mut [(Cause, f64)], least_ns: f64) -> Vec<
             continue;
         };
         if case.baseline.is_some() {
+            ns *= code::with_waiting(case);
             ns = take(
                 times,
                 &[MoreInstructions, SlowerInstructions, User, Parallelism],

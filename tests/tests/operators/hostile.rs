@@ -3,14 +3,16 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use vpapi_protocol::{
     Frame, Hello, ListFigures, MAX_FRAME, Message, Ping, Refusal, RefusalKind, Welcome, encode,
 };
-use vpapi_tests::{LocalAgent, StandIn, skip};
+use vpapi_tests::{LocalAgent, StandIn, skip, stdout};
 
 use crate::local::is_served;
 use crate::support::eventually;
@@ -52,6 +54,19 @@ fn as_a_vm() -> Result<(String, tempfile::NamedTempFile)> {
     Ok((vm, file))
 }
 
+/// It acts as the process's user, since root in a container may not set another user's limits.
+fn limit_data(pid: u32, bytes: u64) -> Result<()> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let id = |key| {
+        let ids = status.lines().find_map(|line| line.strip_prefix(key));
+        ids.and_then(|ids| ids.split_whitespace().next()?.parse().ok())
+            .context("no id")
+    };
+    let mut prlimit = Command::new("prlimit");
+    prlimit.args([format!("--pid={pid}"), format!("--data={bytes}")]);
+    stdout(prlimit.uid(id("Uid:")?).gid(id("Gid:")?)).map(drop)
+}
+
 #[test]
 fn a_noisy_vm_is_refused_and_leaves_nothing_behind() -> Result<()> {
     let mut descriptors = getrlimit(Resource::Nofile);
@@ -67,16 +82,7 @@ fn a_noisy_vm_is_refused_and_leaves_nothing_behind() -> Result<()> {
     let socket = agent.path("guest");
     let broker = agent.path("broker");
     quiet.send(&format!("relay {} {}", socket.display(), broker.display()))?;
-    let cap = Some(192 << 20);
-    let cap = Rlimit {
-        current: cap,
-        maximum: cap,
-    };
-    prlimit(
-        Pid::from_raw(agent.broker_pid()?.try_into()?),
-        Resource::Data,
-        cap,
-    )?;
+    limit_data(agent.broker_pid()?, 192 << 20)?;
     assert!(is_served(&socket)? && greet(&agent)?.is_ok());
     let at_rest = || {
         let agent = agent.snapshot()?.agent;
