@@ -82,8 +82,9 @@ fn a_noisy_vm_is_refused_and_leaves_nothing_behind() -> Result<()> {
     let socket = agent.path("guest");
     let broker = agent.path("broker");
     quiet.send(&format!("relay {} {}", socket.display(), broker.display()))?;
-    limit_data(agent.broker_pid()?, 192 << 20)?;
     assert!(is_served(&socket)? && greet(&agent)?.is_ok());
+    // By its first answer, the broker has changed its user.
+    limit_data(agent.broker_pid()?, 192 << 20)?;
     let at_rest = || {
         let agent = agent.snapshot()?.agent;
         anyhow::Ok((agent.sessions == 0).then_some(agent))
