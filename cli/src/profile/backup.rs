@@ -13,7 +13,9 @@ impl Backup {
         let mut aside = path.as_os_str().to_owned();
         aside.push(".old");
         let aside = path.exists().then(|| PathBuf::from(aside));
-        (aside.iter()).try_for_each(|aside| std::fs::rename(&path, aside))?;
+        if let Some(aside) = &aside {
+            std::fs::rename(&path, aside)?;
+        }
         Ok(Self { path, aside })
     }
 

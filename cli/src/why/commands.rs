@@ -92,7 +92,7 @@ pub fn lift(vm: &Vm, limit: &Limit) -> String {
     let is_own = settings(vm)
         .cgroup
         .as_ref()
-        .is_some_and(|own| limit.file.starts_with(own));
+        .is_some_and(|cgroup| limit.file.starts_with(cgroup));
     let name = limit.file.rsplit('/').next().unwrap_or_default();
     match (domain(vm), name) {
         (Some(domain), "cpu.max") if is_own => {

@@ -268,11 +268,11 @@ fn occupancy<'a>(stretch: &'a Snapshot, vm: &Vm) -> Option<(f64, Option<&'a Vm>)
 fn separate(window: &Window, vm: &Vm, other: Option<&Vm>, is_core: bool) -> Remedy {
     let own: Vec<_> = places(&window.growth, vm).collect();
     let is_apart = |cpu: &HostCpu| {
-        own.iter().all(|own| {
+        own.iter().all(|place| {
             if is_core {
-                own.core != cpu.core
+                place.core != cpu.core
             } else {
-                own.cache != cpu.cache
+                place.cache != cpu.cache
             }
         })
     };

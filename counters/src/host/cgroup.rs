@@ -102,13 +102,14 @@ impl Cgroup {
         let stat = text::read(&self.file("memory.numa_stat"))?;
         let mut nodes = BTreeMap::new();
         for (kind, parts) in stat.lines().filter_map(|line| line.split_once(' ')) {
+            if !matches!(kind, "anon" | "shmem") {
+                continue;
+            }
             for (node, bytes) in parts
                 .split(' ')
                 .filter_map(|part| part.strip_prefix('N')?.split_once('='))
             {
-                if let ("anon" | "shmem", Ok(node), Ok(bytes)) =
-                    (kind, node.parse(), bytes.parse::<u64>())
-                {
+                if let (Ok(node), Ok(bytes)) = (node.parse(), bytes.parse::<u64>()) {
                     *nodes.entry(node).or_default() += bytes;
                 }
             }

@@ -385,8 +385,9 @@ impl CounterPool {
         let mut probe = Probe::open(vcpu, tracepoints, sink)?;
         probe.set_turn(self.turn);
         for (index, counter) in self.counters.iter().enumerate() {
-            (counter.iter())
-                .try_for_each(|counter| counter.open_on(&mut probe, index, &others, guest, sink))?;
+            if let Some(counter) = counter {
+                counter.open_on(&mut probe, index, &others, guest, sink)?;
+            }
         }
         watch(&self.rings, &probe)?;
         Ok(probe)

@@ -83,9 +83,9 @@ impl Vm {
             .filter_map(|vcpu| topology.0.get(&vcpu.cpu()?)?.cache);
         let places: BTreeSet<_> = places.collect();
         for all in caches_of_host() {
-            let own = own.iter().find(|own| own.cache == all.cache);
+            let own = own.iter().find(|usage| usage.cache == all.cache);
             let Some((own_bytes, all_bytes)) =
-                own.and_then(|own| own.traffic_bytes.zip(all.traffic_bytes))
+                own.and_then(|usage| usage.traffic_bytes.zip(all.traffic_bytes))
             else {
                 continue;
             };

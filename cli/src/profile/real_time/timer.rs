@@ -98,9 +98,11 @@ fn parse(record: Record<'_>) -> Option<Sample> {
     };
     let registers = sample.regs_user().and_then(|all| {
         UserRegisters::of_sample(|number| {
+            if all.mask >> number & 1 == 0 {
+                return None;
+            }
             let lower = all.mask & ((1 << number) - 1);
-            let value = all.regs.get(lower.count_ones() as usize);
-            value.copied().filter(|_| all.mask >> number & 1 == 1)
+            all.regs.get(lower.count_ones() as usize).copied()
         })
     });
     let chain = sample.callchain()?.iter().copied();
