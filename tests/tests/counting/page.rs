@@ -80,7 +80,7 @@ fn signals_forks_and_many_threads_leave_the_counts_right() -> Result<()> {
 #[test]
 fn a_thread_that_keeps_its_vcpu_is_exact_without_perf_and_needs_no_request_for_steal() -> Result<()>
 {
-    let (host, guest, _agent) = boot(&["count", "page"])?;
+    let (host, guest, _agent) = boot(&["count", "page", "priority"])?;
     guest.sysctl("kernel.perf_event_paranoid", 3)?;
     let count = command("count -q -n 2000000 -r 100000");
     let reading = Measured::first(&guest, count.brokered().unprivileged())?;
@@ -88,7 +88,9 @@ fn a_thread_that_keeps_its_vcpu_is_exact_without_perf_and_needs_no_request_for_s
     reading.assert_allows(21 * OWN_COST);
 
     let time = || -> Result<(u64, u32)> {
-        let output = guest.check(command("page time").brokered())?;
+        // At the usual priority, the guest's kernel threads preempt it up to a hundred times.
+        let alone = Cmd::sh("./priority first $$; exec ./page time");
+        let output = guest.check(alone.brokered())?;
         let (ran_ns, sleeps) = output.trim().split_once(' ').context("no figures")?;
         println!("200 ms of work: {ran_ns} ns, with {sleeps} round trips");
         Ok((ran_ns.parse()?, sleeps.parse()?))
@@ -96,6 +98,8 @@ fn a_thread_that_keeps_its_vcpu_is_exact_without_perf_and_needs_no_request_for_s
     // Each of the 200 calls samples steal. Only one that follows a context switch asks the agent.
     assert!(time()?.1 < 20);
     let _neighbour = host.steal()?;
+    // The first count's counters stay open for a while, and make each of the host's switches slower.
+    host.check(command("usleep 3000000"))?;
     assert!(time()?.0.abs_diff(200_000_000) < 10_000_000);
     Ok(())
 }
