@@ -55,7 +55,7 @@ pub fn look_at<T>(
     }
     let all = tracee.registers()?;
     let seen = look(for_unwinding(&all), entry(&all, memory));
-    tracee.resume_call(thread, all)?;
+    tracee.resume_call(thread, memory, all)?;
     Ok(Some(seen))
 }
 
@@ -140,36 +140,52 @@ impl Tracee {
 
     /// Arm's kernel has overwritten the call's first argument, so the call cannot be made again.
     #[cfg(not(target_arch = "x86_64"))]
-    fn resume_call(&mut self, _: &Thread, _: user_regs_struct) -> io::Result<()> {
+    fn resume_call(&mut self, _: &Thread, _: &File, _: user_regs_struct) -> io::Result<()> {
         Ok(())
     }
 
     /// Keeps the stop from showing in the result of a system call.
     #[cfg(target_arch = "x86_64")]
-    fn resume_call(&mut self, thread: &Thread, mut registers: user_regs_struct) -> io::Result<()> {
+    fn resume_call(
+        &mut self,
+        thread: &Thread,
+        memory: &File,
+        mut registers: user_regs_struct,
+    ) -> io::Result<()> {
         use super::resume::{self, Repair};
 
         if self.stop != Stop::Interrupted {
             return Ok(());
         }
-        match resume::repair(&registers, &thread.folder()) {
+        match resume::repair(&registers, &thread.folder(), memory) {
             None => return Ok(()),
             Some(Repair::Result(result)) => registers.rax = result,
-            Some(Repair::Rest(mut rest)) => {
-                self.transfer(libc::PTRACE_SETREGSET, &mut rest)?;
-                // It stops at the call's start and at its end, unless a signal comes first.
-                let mut ends = 0;
-                while ends < 2 && (ends == 0 || self.stop == Stop::SystemCall) {
-                    self.request(libc::PTRACE_SYSCALL, 0)?;
-                    self.wait()?;
-                    ends += 1;
-                }
-                if self.stop == Stop::SystemCall {
-                    registers.rax += self.registers()?.rax.cast_signed().max(0).cast_unsigned();
+            Some(Repair::Rest(transfers)) => {
+                for transfer in transfers {
+                    let moved = self.make_call(transfer.registers)?;
+                    registers.rax += moved;
+                    if moved < transfer.bytes {
+                        break;
+                    }
                 }
             }
         }
         self.transfer(libc::PTRACE_SETREGSET, &mut registers)
+    }
+
+    /// Has it make the call that `registers` describe, and returns how many bytes that has moved.
+    #[cfg(target_arch = "x86_64")]
+    fn make_call(&mut self, mut registers: user_regs_struct) -> io::Result<u64> {
+        self.transfer(libc::PTRACE_SETREGSET, &mut registers)?;
+        // It stops at the call's start and at its end, unless a signal comes first.
+        for _ in 0..2 {
+            self.request(libc::PTRACE_SYSCALL, 0)?;
+            self.wait()?;
+            if self.stop != Stop::SystemCall {
+                return Ok(0);
+            }
+        }
+        Ok(self.registers()?.rax.cast_signed().max(0).cast_unsigned())
     }
 }
 
