@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, ValueEnum};
@@ -16,7 +16,7 @@ use vpapi_lab::{
 /// The status when the lab fails rather than the command, as with `env` and `timeout`.
 const LAB_FAILED: i32 = 125;
 
-/// An emulated KVM host with a PMU, and its guests, on any Linux machine
+/// An emulated KVM host with a PMU, and its guests, on a machine that has neither
 #[derive(Parser)]
 #[command(version)]
 enum Cli {
@@ -41,6 +41,9 @@ struct Run {
     /// Decides all that is left to chance: the same seed gives the same run
     #[arg(long, value_name = "N", env = SEED_VARIABLE, default_value_t = 0)]
     seed: u32,
+    /// The day on which its clocks start, in UTC [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = day, default_value_t = today(), hide_default_value = true)]
+    date: String,
     /// Act like this kind of host
     #[arg(long, value_enum, value_name = "HOST")]
     like: Option<Like>,
@@ -85,7 +88,23 @@ enum Place {
     Alone,
 }
 
+fn day(text: &str) -> Result<String, humantime::TimestampError> {
+    humantime::parse_rfc3339(&format!("{text}T00:00:00Z"))?;
+    Ok(text.to_owned())
+}
+
+fn today() -> String {
+    let mut now = humantime::format_rfc3339(SystemTime::now()).to_string();
+    now.truncate("YYYY-MM-DD".len());
+    now
+}
+
 impl Run {
+    /// The options that repeat this run.
+    fn options_to_repeat(&self) -> String {
+        format!("--seed {} --date {}", self.seed, self.date)
+    }
+
     fn boot_and_run(&self) -> Result<i32> {
         let stage = self.stage.clone();
         let mut spec = HostSpec {
@@ -115,6 +134,11 @@ impl Run {
     }
 
     fn run_on(&self, host: &Host, machine: &Machine) -> Result<i32> {
+        let set_date = || Cmd::new("date").args(["-us", &format!("{} 00:00:00", self.date)]);
+        host.check(set_date())?;
+        if self.place != Place::Bare {
+            machine.check(set_date())?;
+        }
         let mut cmd = Cmd::new(&self.command[0])
             .args(&self.command[1..])
             .timeout(self.timeout.map_or(Duration::MAX, Duration::from_secs));
@@ -136,7 +160,10 @@ impl Run {
             machine.get(WORK_DIR, dir)?;
         }
         if !output.status.success() {
-            eprintln!("vpapi-lab: the command failed, with --seed {}", self.seed);
+            eprintln!(
+                "vpapi-lab: the command failed, with {}",
+                self.options_to_repeat()
+            );
         }
         pass_on(&output.stdout, io::stdout())?;
         pass_on(&output.stderr, io::stderr())?;
@@ -154,7 +181,7 @@ fn pass_on(bytes: &[u8], mut to: impl Write) -> Result<()> {
 fn main() {
     let Cli::Run(run) = Cli::parse();
     process::exit(run.boot_and_run().unwrap_or_else(|error| {
-        eprintln!("vpapi-lab: with --seed {}: {error:#}", run.seed);
+        eprintln!("vpapi-lab: with {}: {error:#}", run.options_to_repeat());
         LAB_FAILED
     }));
 }

@@ -33,6 +33,7 @@ fn start(spec: &HostSpec, stage: &TempDir, seed: u32) -> Result<Child> {
         spec.arch.name(),
     ]);
     lab.arg("--seed").arg(seed.to_string());
+    lab.args(["--date", "2026-06-01"]);
     lab.arg("--stage").arg(stage.path());
     lab.arg("--file").args(&spec.files);
     lab.args(["--", "sh", "-ec", SCRIPT]);
