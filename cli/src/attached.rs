@@ -27,7 +27,7 @@ fn is_running(stat: &TaskStat) -> bool {
 
 impl Attached {
     pub fn to(pid: i32) -> Result<Self> {
-        let folder = PathBuf::from(format!("/proc/{pid}"));
+        let folder = crate::tasks::process_folder(pid);
         let stat = TaskStat::read(&folder).ok().filter(is_running);
         Ok(Self {
             start_ticks: stat

@@ -4,6 +4,7 @@
 
 mod inheritance;
 mod signals;
+pub mod tracing;
 mod witness;
 
 use std::ffi::{OsStr, OsString};
@@ -12,7 +13,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 use std::{fmt, mem, thread};
 
@@ -147,18 +148,12 @@ impl Usage {
     }
 }
 
-/// To be held while a thread is traced. The kernel reports on that thread as if it were a child.
-pub fn lock_for_tracing() -> MutexGuard<'static, ()> {
-    static TRACING: Mutex<()> = Mutex::new(());
-    vpapi::internal::lock(&TRACING)
-}
-
 /// A child that has ended, and stays unreaped. `None` if all are running, and an error if there are none.
 fn ended_child() -> io::Result<Option<i32>> {
     if waitable_task()?.is_none() {
         return Ok(None);
     }
-    let _nothing_is_traced = lock_for_tracing();
+    let _nothing_is_traced = tracing::suspend();
     waitable_task()
 }
 

@@ -30,8 +30,9 @@ use super::stacks::Profile;
 use super::symbols::Symbols;
 use super::unwind::{Unwinder, UserRegisters};
 
-/// Where `PERF_RECORD_MMAP2` has the length of a build id, and the most that it can be.
-const BUILD_ID_LENGTH: (usize, u8) = (32, 20);
+/// Where `PERF_RECORD_MMAP2` has the length of a build id.
+const BUILD_ID_LENGTH_OFFSET: usize = 32;
+const MAX_BUILD_ID_LENGTH: u8 = 20;
 
 /// What stands at the root of each stack.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -200,9 +201,9 @@ impl<'a> Replay<'a> {
             && u32::from(raw.misc) & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0
         {
             // The parser would panic.
-            let (at, most) = BUILD_ID_LENGTH;
+            let length = data.get(BUILD_ID_LENGTH_OFFSET);
             ensure!(
-                data.get(at).is_some_and(|&length| length <= most),
+                length.is_some_and(|&length| length <= MAX_BUILD_ID_LENGTH),
                 "its build id is too long"
             );
         }

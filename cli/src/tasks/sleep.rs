@@ -103,10 +103,8 @@ impl Sleep {
         };
         let name = target.to_string_lossy();
         if let Some(inode) = name.strip_prefix("socket:[") {
-            let mut protocol = [0; 32];
-            let length = rustix::fs::getxattr(&link, "system.sockprotoname", &mut protocol[..]);
-            let protocol = &protocol[..length.unwrap_or(0)];
-            if protocol.starts_with(b"UNIX") || protocol.starts_with(b"NETLINK") {
+            let protocol = socket_protocol(link.as_ref());
+            if protocol.starts_with("UNIX") || protocol.starts_with("NETLINK") {
                 return Self::Pipe;
             }
             return Self::Network(
@@ -175,6 +173,13 @@ impl Sleep {
 }
 
 /// It asks no file server, which may be just what the job is waiting for.
+/// Such as `TCPv6`, for a link in a task's `fd`. It is empty if that is no socket.
+pub fn socket_protocol(descriptor: &Path) -> String {
+    let mut name = [0; 32];
+    let length = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut name[..]);
+    String::from_utf8_lossy(&name[..length.unwrap_or(0)]).into_owned()
+}
+
 fn is_fifo(path: &str) -> bool {
     let file = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
     file.is_ok_and(|file| FileType::from_raw_mode(file.stx_mode.into()) == FileType::Fifo)

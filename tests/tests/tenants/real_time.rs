@@ -101,6 +101,23 @@ fn a_job_does_not_notice_that_it_is_sampled() -> Result<()> {
 }
 
 #[test]
+fn a_profile_ends_while_a_write_that_it_has_stopped_stays_blocked() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for user in users() {
+        let script = format!(
+            "mkfifo fifo
+            {{ head -c 150M > /dev/null; touch stalled; exec sleep 600; }} < fifo & reader=$!
+            {user} dd if=/dev/zero of=fifo bs=200M count=1 & writer=$!
+            wait_for_stall='until [ -e stalled ]; do sleep 0.1; done'
+            timeout -s KILL 60 {user} vpapi record --real-time -F 5000 -p $writer -- sh -c \"$wait_for_stall\" && echo ended
+            kill $reader $writer; rm fifo stalled"
+        );
+        assert_eq!(stdout(&mut job(folder.path(), &script)?)?, "ended\n");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_ordinary_user_gets_a_profile_where_perf_is_forbidden() -> Result<()> {
     for arch in [Arch::Amd64, Arch::Arm64] {
         let lab = Places::boot_with(host_spec(arch, &["planted"])?)?;

@@ -1,11 +1,12 @@
 //! A profile of a job's real time: user mode, the kernel and blocked time. It needs no perf.
 //!
 //! At each tick, `threads` picks the thread that stands for the job until the next one, so the samples
-//! add up to the real time. `capture` gets that thread's registers and stack: from `/proc` if it
+//! add up to the real time. `capturer` gets that thread's registers and stack: from `/proc` if it
 //! sleeps, and else from `timer` or, where perf is not allowed, from `tracee`. `recorder` unwinds the
 //! stack, and writes the call chain.
 
 mod capture;
+mod capturer;
 mod recorder;
 #[cfg(target_arch = "x86_64")]
 mod resume;
@@ -21,11 +22,12 @@ use std::time::{Duration, Instant};
 
 use vpapi::internal::perf_data::ChainFile;
 
-use self::capture::Capturer;
+use self::capturer::Capturer;
 use self::recorder::{Recorder, Sample};
 use self::threads::Threads;
 use super::events::REAL_TIME;
 use super::state::State;
+use crate::child::tracing;
 use crate::tasks::Budget;
 
 /// Samples in a second, unless they would cost too much.
@@ -33,7 +35,9 @@ const FREQUENCY: u64 = 199;
 /// The pause between two samples is at least so many times the cost of one.
 const PAUSE_FACTOR: u32 = 100;
 const FLUSH_PERIOD: Duration = Duration::from_secs(1);
-/// A sample that took longer than this does not stand for other threads in the meantime.
+/// A capture that takes longer than this has waited for the end of a system call.
+const DELAYED: Duration = Duration::from_millis(10);
+/// If a capture takes longer while other threads run, that time is `[not seen]`.
 const STALLED: Duration = Duration::from_millis(100);
 /// A thread that is picked may end, sleep or wake before it is captured.
 const TRIES: usize = 4;
@@ -103,12 +107,23 @@ impl Profiler {
                     recorder.write(&sample, tick - since);
                     since = tick;
                 }
-                let is_stalled = tick.elapsed() > STALLED && self.threads.count() > 1;
-                latest = Some(if is_stalled {
-                    Sample::without_chain(&thread, State::NotSeen)
-                } else {
-                    recorder.unwind(&thread, capture)
-                });
+                let took = tick.elapsed();
+                let mut sample = recorder.unwind(&thread, capture);
+                if took > DELAYED {
+                    let since_pick = self.threads.since_pick(&thread);
+                    if since_pick.others_ran > took / 10 {
+                        if took > STALLED {
+                            sample = Sample::without_chain(&thread, State::NotSeen);
+                        }
+                    } else if let Some(State::Kernel(entry)) = sample.state {
+                        let asleep = took.saturating_sub(since_pick.ready);
+                        sample.state = Some(State::Blocked(entry));
+                        recorder.write(&sample, asleep);
+                        since += asleep;
+                        sample.state = Some(State::Kernel(entry));
+                    }
+                }
+                latest = Some(sample);
             }
             if tick - flushed > FLUSH_PERIOD {
                 flushed = tick;
@@ -134,6 +149,8 @@ impl Running {
     pub fn stop(self, end: Instant) -> io::Result<Option<String>> {
         // If the thread has ended already, it has an error to give.
         let _ = self.end.send(end);
+        // It may be waiting for a traced thread that is blocked.
+        drop(tracing::suspend());
         (self.thread.join()).map_err(|_| io::Error::other("the profiler's thread failed"))?
     }
 }

@@ -49,7 +49,7 @@ pub struct Sample {
     pid: i32,
     tid: i32,
     time: u64,
-    state: Option<State>,
+    pub state: Option<State>,
     kernel: Vec<u64>,
     /// The instruction pointer, and an address within each call.
     user: Vec<u64>,
@@ -122,7 +122,7 @@ impl Recorder {
         self.read_mappings(thread, STALE);
     }
 
-    /// Unless they are younger than `age`. Returns whether there are new ones.
+    /// Reads the mappings again if they are older than `age`. Returns whether there are new ones.
     fn read_mappings(&mut self, thread: &Thread, age: Duration) -> bool {
         let known = self.known.entry(thread.pid).or_default();
         if known.read_at.is_some_and(|time| time.elapsed() < age) {
@@ -207,7 +207,7 @@ impl Recorder {
             .into_iter()
             .chain(sample.user.iter().copied())
             .collect();
-        // They take all but the first for return addresses, and step one byte back.
+        // Readers take all but the first for return addresses, and subtract 1 from those.
         for address in user.iter_mut().skip(1) {
             *address += 1;
         }

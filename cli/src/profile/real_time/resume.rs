@@ -10,6 +10,8 @@ use std::path::Path;
 
 use libc::{iovec, msghdr, user_regs_struct};
 
+use crate::tasks::socket_protocol;
+
 /// The kernel restarts a call with this result, unless a signal's handler runs first.
 const ERESTARTNOHAND: i64 = 514;
 const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
@@ -79,7 +81,8 @@ fn buffers(registers: &user_regs_struct, memory: &File) -> Option<Vec<Buffer>> {
     let one = |address, length| Some(vec![Buffer { address, length }]);
     let vector = |start: u64, count: u64| {
         let mut buffers = Vec::new();
-        for entry in (start..).step_by(size_of::<iovec>()).take(count as usize) {
+        for index in 0..count {
+            let entry = start + index * size_of::<iovec>() as u64;
             buffers.push(Buffer {
                 address: word(entry, offset_of!(iovec, iov_base))?,
                 length: word(entry, offset_of!(iovec, iov_len))?,
@@ -155,11 +158,8 @@ fn may_be_short(registers: &user_regs_struct, folder: &Path) -> bool {
                 .any(|device| file == Path::new(device))
         }
         libc::SYS_recvfrom => {
-            let mut protocol = [0; 32];
-            let length =
-                rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut protocol[..]);
-            let protocol = &protocol[..length.unwrap_or(0)];
-            let is_stream = protocol.starts_with(b"TCP") || protocol.starts_with(b"UNIX-STREAM");
+            let protocol = socket_protocol(&descriptor);
+            let is_stream = protocol.starts_with("TCP") || protocol.starts_with("UNIX-STREAM");
             !is_stream || registers.r10 != u64::from(libc::MSG_WAITALL.cast_unsigned())
         }
         // It fills a pipe once, and does not wait for more room.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use vpapi_counters::affinity;
 use vpapi_counters::host::{SchedFile, SchedStat, TaskStat};
@@ -40,6 +41,14 @@ impl Thread {
     }
 }
 
+#[derive(Default)]
+pub struct SincePick {
+    /// For how long the picked thread has run, or waited for a CPU.
+    pub ready: Duration,
+    /// The run time of the other threads. It may include some from before.
+    pub others_ran: Duration,
+}
+
 struct Living {
     pid: i32,
     stat: File,
@@ -47,7 +56,8 @@ struct Living {
     /// The numbers of the pick that first found it, and of the latest that found it to have run.
     found_at: u64,
     ran_at: u64,
-    run_ns: u64,
+    /// The scheduler's totals when they were last read.
+    totals: SchedStat,
     /// The scheduler's totals when `waiting` was worked out: the share of its ready time without a CPU.
     window_start: SchedStat,
     waiting: f64,
@@ -64,7 +74,7 @@ impl Living {
             scheduler,
             found_at: pick,
             ran_at: 0,
-            run_ns: 0,
+            totals: SchedStat::default(),
             window_start: totals.unwrap_or_default(),
             waiting: 0.0,
         })
@@ -74,7 +84,7 @@ impl Living {
         let Some(Ok(now)) = self.scheduler.as_ref().map(SchedFile::read) else {
             return;
         };
-        if std::mem::replace(&mut self.run_ns, now.run_ns) != now.run_ns {
+        if std::mem::replace(&mut self.totals, now).run_ns != now.run_ns {
             self.ran_at = pick;
         }
         let ran_ns = now.run_ns.saturating_sub(self.window_start.run_ns);
@@ -95,8 +105,21 @@ impl Threads {
         }
     }
 
-    pub fn count(&self) -> usize {
-        self.living.len()
+    /// What has happened since `thread` was picked.
+    pub fn since_pick(&mut self, thread: &Thread) -> SincePick {
+        let mut since = SincePick::default();
+        for (&tid, living) in &mut self.living {
+            let before = living.totals;
+            living.read_scheduler(self.picks);
+            let ran_ns = living.totals.run_ns.saturating_sub(before.run_ns);
+            let waited_ns = living.totals.wait_ns.saturating_sub(before.wait_ns);
+            if tid == thread.tid {
+                since.ready = Duration::from_nanos(ran_ns + waited_ns);
+            } else {
+                since.others_ran += Duration::from_nanos(ran_ns);
+            }
+        }
+        since
     }
 
     pub fn processes(&self) -> &BTreeSet<i32> {

@@ -12,6 +12,7 @@ use perf_event::{Builder, SampleFlag, Sampler};
 use vpapi::internal::perf_data::FIRST_MARKER;
 use vpapi_counters::host::TaskStat;
 
+use super::capture::Capture;
 use super::threads::Thread;
 use crate::profile::unwind::UserRegisters;
 
@@ -19,19 +20,14 @@ use crate::profile::unwind::UserRegisters;
 const PERIOD_NS: u64 = 100_000;
 /// Each timer locks its ring in memory, so only so many are kept.
 const MAX_TIMERS: usize = 32;
-/// How long a sample is waited for before the thread's state is read again: at first, and at last.
-const WAIT: [Duration; 2] = [Duration::from_millis(1), Duration::from_secs(1)];
+/// How long a sample is waited for before the thread's state is read again. It doubles each time.
+const FIRST_WAIT: Duration = Duration::from_millis(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Timers {
     /// By the thread's id and the time of its start.
     timers: HashMap<(i32, u64), Sampler>,
     stack_bytes: u16,
-}
-
-pub struct Sample {
-    pub kernel: Vec<u64>,
-    pub registers: Option<UserRegisters>,
-    pub stack: Vec<u8>,
 }
 
 impl Timers {
@@ -62,7 +58,7 @@ impl Timers {
     }
 
     /// `None` if the thread has stopped running first.
-    pub fn sample(&mut self, thread: &Thread) -> io::Result<Option<Sample>> {
+    pub fn capture(&mut self, thread: &Thread) -> io::Result<Option<Capture>> {
         if self.timers.len() >= MAX_TIMERS {
             self.timers.clear();
         }
@@ -75,8 +71,8 @@ impl Timers {
         if unsafe { perf_event_open_sys::ioctls::REFRESH(timer.as_raw_fd(), 1) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        let mut wait = WAIT[0];
-        while wait < WAIT[1] {
+        let mut wait = FIRST_WAIT;
+        while wait < LONGEST_WAIT {
             let record = timer.next_blocking(Some(wait));
             if let Some(sample) = record.and_then(|record| parse(record.parse_record().ok()?)) {
                 // Only a timer that has fired is off again.
@@ -92,7 +88,7 @@ impl Timers {
     }
 }
 
-fn parse(record: Record<'_>) -> Option<Sample> {
+fn parse(record: Record<'_>) -> Option<Capture> {
     let Record::Sample(sample) = record else {
         return None;
     };
@@ -106,7 +102,8 @@ fn parse(record: Record<'_>) -> Option<Sample> {
         })
     });
     let chain = sample.callchain()?.iter().copied();
-    Some(Sample {
+    Some(Capture {
+        state: None,
         kernel: chain.filter(|&entry| entry < FIRST_MARKER).collect(),
         registers,
         stack: sample.stack_user().unwrap_or_default().to_vec(),

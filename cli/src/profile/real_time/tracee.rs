@@ -9,7 +9,7 @@ use std::{io, mem};
 use libc::user_regs_struct;
 
 use super::threads::Thread;
-use crate::child::lock_for_tracing;
+use crate::child::tracing;
 use crate::profile::state::Entry;
 use crate::profile::unwind::UserRegisters;
 
@@ -43,7 +43,7 @@ pub fn look_at<T>(
     memory: &File,
     look: impl FnOnce(UserRegisters, Option<Entry>) -> T,
 ) -> io::Result<Option<T>> {
-    let _tracing = lock_for_tracing();
+    let _tracing = tracing::begin();
     // A child of ours that ended while it was traced stays so until `child` has reaped it, and
     // `wait` would take it for this thread.
     if wait_for(libc::P_ALL, 0, libc::WNOWAIT | libc::WNOHANG).is_ok() {
@@ -180,12 +180,35 @@ impl Tracee {
         // It stops at the call's start and at its end, unless a signal comes first.
         for _ in 0..2 {
             self.request(libc::PTRACE_SYSCALL, 0)?;
-            self.wait()?;
+            self.wait_in_call()?;
             if self.stop != Stop::SystemCall {
                 return Ok(0);
             }
         }
         Ok(self.registers()?.rax.cast_signed().max(0).cast_unsigned())
+    }
+
+    /// Waits for its next stop, in a call that may block for ever.
+    #[cfg(target_arch = "x86_64")]
+    fn wait_in_call(&mut self) -> io::Result<()> {
+        use std::time::{Duration, Instant};
+
+        const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+        let start = Instant::now();
+        loop {
+            let info = wait_for(libc::P_ALL, 0, libc::WNOWAIT | libc::WNOHANG)?;
+            if info.si_signo != 0 {
+                break;
+            }
+            if tracing::must_end() {
+                // This fails only if the thread is ending, which `wait` then reports.
+                let _ = self.request(libc::PTRACE_INTERRUPT, 0);
+                break;
+            }
+            std::thread::sleep(LONGEST_PAUSE.min(start.elapsed() / 8));
+        }
+        self.wait()
     }
 }
 
