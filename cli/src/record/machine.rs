@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use vpapi_counters::host::{Limits, Mount, Topology};
+use vpapi_counters::host::{Cgroup, Mount, Topology};
 use vpapi_counters::machine::Machine;
 
 use super::Settings;
@@ -50,7 +50,9 @@ impl Description {
         let siblings = |core| cpus.values().filter(|cpu| cpu.core == core).count();
         let nodes: BTreeSet<_> = cpus.values().filter_map(|cpu| cpu.node).collect();
         let mounts = Mount::all(root);
-        let groups = |controller| Limits::of(root, &mounts, &root.join("proc/self"), controller);
+        let groups = |controller| {
+            Cgroup::with_controller(root, &mounts, &root.join("proc/self"), controller)
+        };
         let arm = || {
             Some(format!(
                 "Arm {} {}",
@@ -78,11 +80,11 @@ impl Description {
             }),
             cpu_limit: groups("cpu")
                 .iter()
-                .filter_map(Limits::cpus)
+                .filter_map(Cgroup::cpus)
                 .reduce(f64::min),
             memory_limit_bytes: groups("memory")
                 .iter()
-                .filter_map(Limits::memory_bytes)
+                .filter_map(Cgroup::memory_bytes)
                 .min(),
             hypervisor: Some(hypervisor(&machine).unwrap_or_else(|| "none".into())),
             settings: Settings::read(root),

@@ -3,6 +3,7 @@
 mod cause;
 mod commands;
 mod exits;
+mod ipc;
 mod pressure;
 mod sharing;
 mod steal;
@@ -105,7 +106,7 @@ fn summary(window: &Window, vm: &Vm) -> String {
     if vm.state != State::Running {
         text += &format!(" It is {} now.", vm.state.name());
     }
-    match sharing::IpcChange::of(window, vm) {
+    match ipc::IpcChange::of(window, vm) {
         Some(ipc) if ipc.is_a_fall() => {
             text + &format!(" Its IPC fell from {:.2} to {:.2}.", ipc.best, ipc.now)
         }

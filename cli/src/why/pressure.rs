@@ -1,14 +1,60 @@
 //! The causes for which a VM's threads were stalled: memory and IO.
 
-use vpapi_snapshot::Vm;
+use vpapi_snapshot::{DiskIo, Limit, Pressure, Vm};
 
 use super::cause::{Cause, Remedy};
 use super::commands;
 use super::window::{Window, settings};
 use crate::human::with_unit;
 
+/// A control group with this share of its limit on memory has reached it.
+const FULL: f64 = 0.9;
+
 fn bytes(bytes: f64) -> String {
     with_unit("bytes", bytes)
+}
+
+/// A wait for swap is in the accounts of both memory and IO.
+fn io_without_swap_ns(pressure: &Pressure) -> u64 {
+    pressure.io_ns.saturating_sub(pressure.memory_ns)
+}
+
+/// Its limit on memory, unless that has room to spare.
+fn memory_limit(vm: &Vm) -> Option<&Limit> {
+    let limits = settings(vm);
+    let limit = limits.memory_limit.as_ref()?;
+    let used = limits.memory_under_limit_bytes? as f64;
+    (used >= FULL * limit.value.parse::<f64>().ok()?).then_some(limit)
+}
+
+/// Its limit on IO, unless the VMs under that limit moved too little to be held up for so long.
+fn io_limit<'a>(window: &Window, vm: &'a Vm) -> Option<&'a Limit> {
+    let limit = settings(vm).io_limit.as_ref()?;
+    let stalled_seconds = io_without_swap_ns(vm.pressure.value()?) as f64 / 1e9;
+    let mut disks = Vec::new();
+    for other in window.vms() {
+        if settings(other).io_limit.as_ref() == Some(limit) {
+            disks.extend(other.disks.iter().map(|disk| disk.io.value()));
+        }
+    }
+    let may_be_reached = |(key, rate): (&str, &str)| {
+        let Ok(rate) = rate.parse::<f64>() else {
+            return false;
+        };
+        let of_disk = |io: &DiskIo| match key {
+            "rbps" => Some(io.read_bytes),
+            "wbps" => Some(io.write_bytes),
+            "riops" => io.read_ops,
+            _ => io.write_ops,
+        };
+        let moved: Option<u64> = disks.iter().map(|io| of_disk((*io)?)).sum();
+        disks.is_empty() || moved.is_none_or(|moved| moved as f64 >= rate * stalled_seconds / 2.0)
+    };
+    let mut rates = limit
+        .value
+        .split(' ')
+        .filter_map(|word| word.split_once('='));
+    rates.any(may_be_reached).then_some(limit)
 }
 
 pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
@@ -16,21 +62,16 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
         return Vec::new();
     };
     let share = |ns: u64| Some(ns as f64 / window.length_ns());
-    let limits = settings(vm);
-    let (text, remedy) = match &limits.memory_limit {
+    let lift = |limit| {
+        let advice = "Raise the limit, or lift it".into();
+        (advice, Some(commands::lift(vm, limit)))
+    };
+    let (text, remedy) = match memory_limit(vm) {
         Some(limit) => {
             let size = bytes(limit.value.parse().unwrap_or(0.0));
-            let text = format!(
-                "it was stalled for memory, under a limit of {size} in {}",
-                limit.file
-            );
-            (
-                text,
-                (
-                    "Raise the limit, or lift it".into(),
-                    Some(commands::lift(vm, limit)),
-                ),
-            )
+            let file = &limit.file;
+            let text = format!("it was stalled for memory, under a limit of {size} in {file}");
+            (text, lift(limit))
         }
         None => (
             "it was stalled for memory, of which the host is short".into(),
@@ -38,27 +79,18 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
         ),
     };
     let memory = Cause::new("memory", Some(vm), share(pressure.memory_ns), text, remedy);
-    let (text, remedy) = match &limits.io_limit {
+    let (text, remedy) = match io_limit(window, vm) {
         Some(limit) => {
-            let text = format!(
-                "it waited for disks, under the limit \"{}\" in {}",
-                limit.value, limit.file
-            );
-            (
-                text,
-                (
-                    "Raise the limit, or lift it".into(),
-                    Some(commands::lift(vm, limit)),
-                ),
-            )
+            let Limit { file, value } = limit;
+            let text = format!("it waited for disks, under the limit \"{value}\" in {file}");
+            (text, lift(limit))
         }
         None => (
             "it waited for the host's disks".into(),
             relieve_disks(window, Some(vm)),
         ),
     };
-    // A wait for swap is in both accounts.
-    let io_ns = pressure.io_ns.saturating_sub(pressure.memory_ns);
+    let io_ns = io_without_swap_ns(pressure);
     vec![
         memory,
         Cause::new("io", Some(vm), share(io_ns), text, remedy),
@@ -72,31 +104,27 @@ pub fn of_host(window: &Window) -> Vec<Cause> {
     };
     let share = |ns: u64| Some(ns as f64 / window.length_ns());
     let mut memory_ns = pressure.memory_ns;
-    let mut io_ns = pressure.io_ns;
+    let mut io_ns = io_without_swap_ns(&pressure);
     for vm in window.vms() {
         let own = vm.pressure.value().copied().unwrap_or_default();
-        if settings(vm).memory_limit.is_some() {
+        if memory_limit(vm).is_some() {
             memory_ns = memory_ns.saturating_sub(own.memory_ns);
         }
-        if settings(vm).io_limit.is_some() {
-            io_ns = io_ns.saturating_sub(own.io_ns);
+        if io_limit(window, vm).is_some() {
+            io_ns = io_ns.saturating_sub(io_without_swap_ns(&own));
         }
     }
+    let memory = "tasks were stalled for memory".into();
+    let io = "tasks waited for disks".into();
     vec![
         Cause::new(
             "memory",
             None,
             share(memory_ns),
-            "tasks were stalled for memory".into(),
+            memory,
             free_memory(window),
         ),
-        Cause::new(
-            "io",
-            None,
-            share(io_ns),
-            "tasks waited for disks".into(),
-            relieve_disks(window, None),
-        ),
+        Cause::new("io", None, share(io_ns), io, relieve_disks(window, None)),
     ]
 }
 

@@ -5,17 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vpapi_snapshot::{HostCpu, Snapshot, Vm, in_guest};
+use vpapi_snapshot::{HostCpu, Snapshot, Vm};
 
 use super::cause::{Cause, Remedy};
 use super::commands;
+use super::ipc::{IpcChange, is_running, same};
 use super::window::{Window, node, settings};
 use crate::human::with_unit;
 
-/// A smaller fall in IPC is the guest's own ups and downs.
-const FALL: f64 = 0.05;
-/// A VM that ran for less than this much of a CPU has no IPC to speak of.
-const RUNNING: f64 = 0.05;
 /// From this share of a VM's time on, a busy SMT sibling matters.
 const BUSY_SIBLING: f64 = 0.2;
 /// From so many bytes in a second on, a neighbour's traffic to memory matters.
@@ -25,56 +22,55 @@ const MUCH: f64 = 0.5;
 /// A neighbour is new if it does this many times what it did when the IPC was best.
 const GROWN: f64 = 2.0;
 
-/// A VM's IPC in the window, and in its best stretch before.
-pub struct IpcChange<'a> {
-    pub now: f64,
-    pub best: f64,
-    best_stretch: &'a Snapshot,
+#[derive(Clone, Copy, PartialEq)]
+enum Resource {
+    Core,
+    Bandwidth,
+    Cache,
 }
 
-fn same<'a>(stretch: &'a Snapshot, vm: &Vm) -> Option<&'a Vm> {
-    stretch
-        .vms
-        .iter()
-        .find(|known| known.unique_id == vm.unique_id)
-}
-
-fn is_running(stretch: &Snapshot, vm: &Vm) -> bool {
-    vm.time
-        .value()
-        .is_some_and(|time| time.run_ns as f64 > RUNNING * stretch.monotonic_ns as f64)
-}
-
-impl<'a> IpcChange<'a> {
-    pub fn of(window: &'a Window, vm: &Vm) -> Option<Self> {
-        let ipc = |stretch: &Snapshot| {
-            let vm = same(stretch, vm).filter(|vm| is_running(stretch, vm))?;
-            let cycles = in_guest(&vm.events, "PAPI_TOT_CYC").filter(|&cycles| cycles > 0)?;
-            Some(in_guest(&vm.events, "PAPI_TOT_INS")? as f64 / cycles as f64)
-        };
-        let earlier = window
-            .earlier
-            .iter()
-            .filter_map(|stretch| Some((ipc(stretch)?, stretch)));
-        let (best, best_stretch) = earlier.max_by(|a, b| a.0.total_cmp(&b.0))?;
-        Some(Self {
-            now: ipc(&window.growth)?,
-            best,
-            best_stretch,
-        })
+impl Resource {
+    fn id(self) -> &'static str {
+        match self {
+            Self::Core => "shared_core",
+            Self::Bandwidth => "memory_bandwidth",
+            Self::Cache => "cache",
+        }
     }
 
-    fn fall(&self) -> f64 {
-        1.0 - self.now / self.best
+    /// How much of it others take from `vm` in a stretch, and the VM that takes most.
+    fn measure<'a>(self, stretch: &'a Snapshot, vm: &Vm) -> Option<(f64, Option<&'a Vm>)> {
+        match self {
+            Self::Core => siblings(stretch, vm),
+            Self::Bandwidth => traffic(stretch, vm),
+            Self::Cache => occupancy(stretch, vm),
+        }
     }
 
-    pub fn is_a_fall(&self) -> bool {
-        self.fall() >= FALL
+    /// The least amount that matters.
+    fn least(self) -> f64 {
+        match self {
+            Self::Core => BUSY_SIBLING,
+            Self::Bandwidth => HEAVY_TRAFFIC,
+            Self::Cache => MUCH,
+        }
+    }
+
+    /// What a neighbour did that took this `amount`.
+    fn taken(self, amount: f64) -> String {
+        let percent = 100.0 * amount;
+        match self {
+            Self::Core => {
+                format!("ran on the other threads of its cores {percent:.0}% of the time")
+            }
+            Self::Bandwidth => {
+                let bytes = with_unit("bytes", amount);
+                format!("moved {bytes}/s between its L3 cache and memory")
+            }
+            Self::Cache => format!("filled {percent:.0}% of its L3 cache"),
+        }
     }
 }
-
-/// How much of one resource others take in a stretch, and the VM that takes most.
-type Measure = for<'a> fn(&'a Snapshot, &Vm) -> Option<(f64, Option<&'a Vm>)>;
 
 pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
     if !is_running(&window.growth, vm) {
@@ -86,20 +82,16 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
         .filter(|ipc| ipc.is_a_fall())
         .map(IpcChange::fall);
     let mut causes = Vec::new();
-    let resources: [(&str, Measure, f64); 3] = [
-        ("shared_core", siblings, BUSY_SIBLING),
-        ("memory_bandwidth", traffic, HEAVY_TRAFFIC),
-        ("cache", occupancy, MUCH),
-    ];
-    for (id, measure, least) in resources {
-        let Some((amount, other)) =
-            measure(&window.growth, vm).filter(|(amount, _)| *amount >= least)
-        else {
+    for resource in [Resource::Core, Resource::Bandwidth, Resource::Cache] {
+        let Some((amount, other)) = resource.measure(&window.growth, vm) else {
             continue;
         };
+        if amount.is_nan() || amount < resource.least() {
+            continue;
+        }
         let before = ipc
             .as_ref()
-            .and_then(|ipc| measure(ipc.best_stretch, same(ipc.best_stretch, vm)?));
+            .and_then(|ipc| resource.measure(ipc.best_stretch, same(ipc.best_stretch, vm)?));
         let is_new = before.is_some_and(|(before, _)| amount >= GROWN * before);
         let share = if is_new {
             unexplained_fall.take()
@@ -119,24 +111,9 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
             "the host's processes, or VMs that are not pinned or monitored,".into(),
             |name| format!("the VM {name}"),
         );
-        let text = match id {
-            "shared_core" => format!(
-                "{who} ran on the other threads of its cores {:.0}% of the time",
-                100.0 * amount
-            ),
-            "cache" => format!("{who} filled {:.0}% of its L3 cache", 100.0 * amount),
-            _ => format!(
-                "{who} moved {}/s between its L3 cache and memory",
-                with_unit("bytes", amount)
-            ),
-        };
-        let cause = Cause::new(
-            id,
-            Some(vm),
-            share,
-            text,
-            separate(window, vm, other, id == "shared_core"),
-        );
+        let text = format!("{who} {}", resource.taken(amount));
+        let remedy = separate(window, vm, other, resource == Resource::Core);
+        let cause = Cause::new(resource.id(), Some(vm), share, text, remedy);
         causes.push(match name {
             Some(name) => cause.by(name),
             None => cause,

@@ -22,6 +22,7 @@ static UNKNOWN: Settings = Settings {
     memory_by_node: Vec::new(),
     cpu_limit: None,
     memory_limit: None,
+    memory_under_limit_bytes: None,
     io_limit: None,
 };
 

@@ -1,4 +1,4 @@
-//! Control groups of version 2: CPU throttling, huge pages and pressure stalls.
+//! Finds control groups, and reads their processes, memory and pressure stalls.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::text;
+use super::{mount::Mount, text};
 
 /// The control group of a task.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +16,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// The group of `task`, a folder under `/proc`.
+    /// The group of `task`, a folder under `/proc`, where only version 2 is mounted.
     pub fn of(root: &Path, task: &Path) -> io::Result<Self> {
         let groups = text::read(&task.join("cgroup"))?;
         let mount = root.join("sys/fs/cgroup");
@@ -33,35 +33,50 @@ impl Cgroup {
         }
     }
 
-    /// For how long quotas have stopped its tasks, by the groups that keep account of that.
-    ///
-    /// Since Linux 6.6 that is the nearest one with the CPU controller, whichever quota did it. Before,
-    /// it is each one above with a quota, whether or not these tasks wanted to run.
-    pub fn throttled_ns(&self) -> Vec<(Self, u64)> {
-        let groups = self.path.ancestors().map(|path| Self {
+    /// The group of `task` in the hierarchy that has this `controller`, of either version, and then
+    /// those above it as far as they can be seen.
+    pub fn with_controller(
+        root: &Path,
+        mounts: &[Mount],
+        task: &Path,
+        controller: &str,
+    ) -> Vec<Self> {
+        let groups = text::read(&task.join("cgroup")).unwrap_or_default();
+        let has_it = |list: &str| list.split(',').any(|name| name == controller);
+        let lines = groups
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let found = match lines.clone().find(|(controllers, _)| has_it(controllers)) {
+            Some((_, path)) => {
+                let is_its = |mount: &&Mount| mount.kind == "cgroup" && has_it(&mount.options);
+                mounts.iter().rfind(is_its).zip(Some(path))
+            }
+            None => {
+                let mut unified = lines.filter(|(controllers, _)| controllers.is_empty());
+                let mount = mounts.iter().rfind(|mount| mount.kind == "cgroup2");
+                mount.zip(unified.next().map(|(_, path)| path))
+            }
+        };
+        let Some((mount, path)) = found else {
+            return Vec::new();
+        };
+        let top = root.join(mount.point.strip_prefix("/").unwrap_or(&mount.point));
+        let Ok(below) = Path::new(path).strip_prefix(&mount.root) else {
+            return Vec::new();
+        };
+        let group = Self {
+            mount: top,
+            path: below.to_owned(),
+        };
+        group.ancestors().collect()
+    }
+
+    /// This group, and then those above it.
+    pub(super) fn ancestors(&self) -> impl Iterator<Item = Self> {
+        self.path.ancestors().map(|path| Self {
             mount: self.mount.clone(),
             path: path.to_owned(),
-        });
-        let account = |group: Self, file| {
-            let stat = text::read(&group.file(file)).ok()?;
-            Some((
-                group,
-                text::keyed(&stat, "throttled_usec")?.checked_mul(1000)?,
-            ))
-        };
-        if let Some(local) = groups
-            .clone()
-            .find_map(|group| account(group, "cpu.stat.local"))
-        {
-            return vec![local];
-        }
-        let has_quota = |group: &Self| {
-            text::read(&group.file("cpu.max")).is_ok_and(|max| !max.starts_with("max"))
-        };
-        groups
-            .filter(has_quota)
-            .filter_map(|group| account(group, "cpu.stat"))
-            .collect()
+        })
     }
 
     /// The lowest group that holds both.
@@ -117,22 +132,12 @@ impl Cgroup {
         Ok(nodes.into_iter().collect())
     }
 
-    /// The nearest of these files, in it or above it, that sets a limit, and the file's first line.
-    pub fn limit(&self, files: &[&str]) -> Option<(PathBuf, String)> {
-        let groups = self.path.ancestors().map(|path| self.mount.join(path));
-        let mut paths = groups.flat_map(|group| files.iter().map(move |file| group.join(file)));
-        paths.find_map(|path| {
-            let line = text::read(&path).ok()?.lines().next()?.to_owned();
-            (!line.starts_with("max")).then_some((path, line))
-        })
-    }
-
     /// Its folder.
     pub fn folder(&self) -> PathBuf {
         self.mount.join(&self.path)
     }
 
-    fn file(&self, name: &str) -> PathBuf {
+    pub(super) fn file(&self, name: &str) -> PathBuf {
         self.folder().join(name)
     }
 }
@@ -149,36 +154,5 @@ pub fn stalled_ns(file: &Path) -> io::Result<u64> {
 impl fmt::Display for Cgroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "/{}", self.path.display())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quota_above_the_task_is_found() {
-        let root = text::fixture(&[
-            ("task/cgroup", "0::/vm.scope/vcpu0\n"),
-            ("sys/fs/cgroup/cgroup.controllers", "cpu\n"),
-            ("sys/fs/cgroup/vm.scope/vcpu0/cpu.max", "max 100000\n"),
-            ("sys/fs/cgroup/vm.scope/cpu.max", "50000 100000\n"),
-            (
-                "sys/fs/cgroup/vm.scope/cpu.stat",
-                "nr_periods 9\nnr_throttled 4\nthrottled_usec 70\n",
-            ),
-        ]);
-        let group = Cgroup::of(root.path(), &root.path().join("task")).unwrap();
-        let found = || {
-            Vec::from_iter(
-                group
-                    .throttled_ns()
-                    .iter()
-                    .map(|(group, ns)| format!("{group} {ns}")),
-            )
-        };
-        assert_eq!(found(), ["/vm.scope 70000"]);
-        std::fs::write(group.file("cpu.stat.local"), "throttled_usec 0\n").unwrap();
-        assert_eq!(found(), ["/vm.scope/vcpu0 0"]);
     }
 }

@@ -1,90 +1,21 @@
-//! A task's limits on CPU time and memory, in control groups of either version.
+//! A control group's limits on CPU time and memory, in either version.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::text;
+use super::{cgroup::Cgroup, text};
 
-/// One group's folder in the hierarchy that has some controller.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Limits(PathBuf);
-
-/// A line of `mountinfo`.
-#[derive(Clone, Debug)]
-pub struct Mount {
-    /// The folder of the file system that is mounted.
-    pub root: PathBuf,
-    /// Where it is mounted.
-    pub point: PathBuf,
-    /// Such as `ext4`.
-    pub kind: String,
-    /// Such as `/dev/vda`.
-    pub source: String,
-    options: String,
-}
-
-impl Mount {
-    /// Those of this process.
-    pub fn all(root: &Path) -> Vec<Self> {
-        let table = text::read(&root.join("proc/self/mountinfo")).unwrap_or_default();
-        table.lines().filter_map(Self::parse).collect()
-    }
-
-    fn parse(line: &str) -> Option<Self> {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let mut paths = mount
-            .split(' ')
-            .skip(3)
-            .map(|path| path.replace("\\040", " "));
-        let mut words = file_system.split(' ').map(str::to_owned);
-        Some(Self {
-            root: paths.next()?.into(),
-            point: paths.next()?.into(),
-            kind: words.next()?,
-            source: words.next()?,
-            options: words.next()?,
-        })
-    }
-}
-
-impl Limits {
-    /// The group of `task`, a folder under `/proc`, and then those above it as far as they can be seen.
-    pub fn of(root: &Path, mounts: &[Mount], task: &Path, controller: &str) -> Vec<Self> {
-        let groups = text::read(&task.join("cgroup")).unwrap_or_default();
-        let has_it = |list: &str| list.split(',').any(|name| name == controller);
-        let lines = groups
-            .lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let found = match lines.clone().find(|(controllers, _)| has_it(controllers)) {
-            Some((_, path)) => {
-                let is_its = |mount: &&Mount| mount.kind == "cgroup" && has_it(&mount.options);
-                mounts.iter().rfind(is_its).zip(Some(path))
-            }
-            None => {
-                let mut unified = lines.filter(|(controllers, _)| controllers.is_empty());
-                let mount = mounts.iter().rfind(|mount| mount.kind == "cgroup2");
-                mount.zip(unified.next().map(|(_, path)| path))
-            }
-        };
-        let Some((mount, path)) = found else {
-            return Vec::new();
-        };
-        let top = root.join(mount.point.strip_prefix("/").unwrap_or(&mount.point));
-        let below = Path::new(path).strip_prefix(&mount.root);
-        let groups = below.into_iter().flat_map(Path::ancestors);
-        groups.map(|group| Self(top.join(group))).collect()
-    }
-
+impl Cgroup {
     fn keyed(&self, file: &str, key: &str) -> Option<u64> {
-        text::keyed(&text::read(&self.0.join(file)).ok()?, key)
+        text::keyed(&text::read(&self.file(file)).ok()?, key)
     }
 
     fn number(&self, file: &str) -> Option<u64> {
-        text::value(&self.0.join(file)).ok()
+        text::value(&self.file(file)).ok()
     }
 
     /// Its own quota, in CPUs.
     pub fn cpus(&self) -> Option<f64> {
-        let [quota, period] = match text::read(&self.0.join("cpu.max")) {
+        let [quota, period] = match text::read(&self.file("cpu.max")) {
             Ok(max) => text::numbers(&max)?,
             Err(_) => [
                 self.number("cpu.cfs_quota_us")?,
@@ -94,16 +25,55 @@ impl Limits {
         Some(quota as f64 / period as f64)
     }
 
+    /// The time in one of its files of CPU statistics.
+    fn throttled_ns_in(&self, file: &str) -> Option<u64> {
+        match self.keyed(file, "throttled_usec") {
+            Some(microseconds) => microseconds.checked_mul(1000),
+            None => self.keyed(file, "throttled_time"),
+        }
+    }
+
     /// For how long quotas have stopped it, summed over CPUs. Since Linux 6.6 that includes the
     /// quotas of groups above it, which a namespace may hide.
     pub fn throttled_ns(&self) -> Option<u64> {
-        let of = |file| {
-            let microseconds = self.keyed(file, "throttled_usec");
-            microseconds
-                .map(|time| 1000 * time)
-                .or_else(|| self.keyed(file, "throttled_time"))
-        };
-        of("cpu.stat.local").max(of("cpu.stat"))
+        let local_ns = self.throttled_ns_in("cpu.stat.local");
+        local_ns.max(self.throttled_ns_in("cpu.stat"))
+    }
+
+    /// The groups that keep account of the time for which quotas have stopped its tasks, with that time.
+    ///
+    /// Since Linux 6.6 that is the nearest one with the CPU controller, whichever quota did it. Before,
+    /// it is each one above with a quota, whether or not these tasks wanted to run.
+    pub fn throttling_accounts(&self) -> Vec<(Self, u64)> {
+        let account = |group: Self, file| group.throttled_ns_in(file).map(|ns| (group, ns));
+        if let Some(local) = (self.ancestors()).find_map(|group| account(group, "cpu.stat.local")) {
+            return vec![local];
+        }
+        self.ancestors()
+            .filter(|group| group.cpus().is_some())
+            .filter_map(|group| account(group, "cpu.stat"))
+            .collect()
+    }
+
+    /// The nearest group, this or one above, in which one of these `files` sets a limit. With it come
+    /// that file and its first line.
+    pub fn limit(&self, files: &[&str]) -> Option<(Self, PathBuf, String)> {
+        for group in self.ancestors() {
+            for path in files.iter().map(|file| group.file(file)) {
+                let text = text::read(&path).unwrap_or_default();
+                if let Some(line) = text.lines().next()
+                    && !line.starts_with("max")
+                {
+                    return Some((group, path, line.to_owned()));
+                }
+            }
+        }
+        None
+    }
+
+    /// The memory that counts against its limit, in version 2.
+    pub fn used_bytes(&self) -> Option<u64> {
+        self.number("memory.current")
     }
 
     /// Its own limit on memory.
@@ -126,6 +96,7 @@ impl Limits {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::Mount;
 
     fn limits(
         files: &[(&str, &str)],
@@ -133,8 +104,9 @@ mod tests {
     ) -> Vec<(Option<f64>, Option<u64>, Option<u64>)> {
         let root = text::fixture(files);
         let root = root.path();
-        let groups = Limits::of(root, &Mount::all(root), &root.join("task"), controller);
-        let figures = |group: &Limits| (group.cpus(), group.throttled_ns(), group.memory_bytes());
+        let groups =
+            Cgroup::with_controller(root, &Mount::all(root), &root.join("task"), controller);
+        let figures = |group: &Cgroup| (group.cpus(), group.throttled_ns(), group.memory_bytes());
         groups.iter().map(figures).collect()
     }
 
@@ -175,5 +147,31 @@ mod tests {
             ("cg/memory.high", "4096\n"),
         ];
         assert_eq!(limits(&files, "cpu"), [(None, Some(5000), Some(4096))]);
+    }
+
+    #[test]
+    fn a_quota_above_the_task_is_found() {
+        let root = text::fixture(&[
+            ("task/cgroup", "0::/vm.scope/vcpu0\n"),
+            ("sys/fs/cgroup/cgroup.controllers", "cpu\n"),
+            ("sys/fs/cgroup/vm.scope/vcpu0/cpu.max", "max 100000\n"),
+            ("sys/fs/cgroup/vm.scope/cpu.max", "50000 100000\n"),
+            (
+                "sys/fs/cgroup/vm.scope/cpu.stat",
+                "nr_periods 9\nnr_throttled 4\nthrottled_usec 70\n",
+            ),
+        ]);
+        let group = Cgroup::of(root.path(), &root.path().join("task")).unwrap();
+        let found = || {
+            Vec::from_iter(
+                group
+                    .throttling_accounts()
+                    .iter()
+                    .map(|(group, ns)| format!("{group} {ns}")),
+            )
+        };
+        assert_eq!(found(), ["/vm.scope 70000"]);
+        std::fs::write(group.file("cpu.stat.local"), "throttled_usec 0\n").unwrap();
+        assert_eq!(found(), ["/vm.scope/vcpu0 0"]);
     }
 }

@@ -11,6 +11,7 @@ mod block;
 mod cgroup;
 mod kvm_stats;
 mod limits;
+mod mount;
 mod net;
 mod resctrl;
 mod task;
@@ -20,7 +21,7 @@ mod topology;
 pub use block::BlockStat;
 pub use cgroup::{Cgroup, stalled_ns};
 pub use kvm_stats::{ExitCounts, KvmDebugStats, KvmStatsFile};
-pub use limits::{Limits, Mount};
+pub use mount::Mount;
 pub use net::{Interface, interface_by_index, interfaces};
 pub use resctrl::{CacheUsage, Resctrl};
 pub use task::{

@@ -73,7 +73,7 @@ pub struct Blame {
     pub steal_ns: StealByCause,
     /// The running VMs among [`StealCause::OtherVms`]. The worst of late comes first.
     pub culprits: Vec<Culprit>,
-    /// The worst parts of [`StealCause::Host`] of late, by the name of the process. Any text at all.
+    /// The worst parts of [`StealCause::Host`] of late, by the name of the process. The names are untrusted.
     #[serde(default)]
     pub host_processes: BTreeMap<String, HostProcess>,
     /// The steal that it has caused other VMs, each divided by its number of vCPUs. Undivided, a

@@ -40,9 +40,9 @@ pub struct Agent {
     pub cpu_ns: u64,
     /// Its resident memory.
     pub resident_bytes: u64,
-    /// Descriptors that it holds.
+    /// The descriptors of whichever of its processes holds more.
     pub descriptors: u64,
-    /// Descriptors that it may hold.
+    /// Descriptors that each may hold.
     pub descriptor_limit: u64,
     /// How long this snapshot took.
     pub collection_ns: u64,

@@ -153,6 +153,8 @@ pub struct Settings {
     pub cpu_limit: Option<Limit>,
     /// Its limit on memory.
     pub memory_limit: Option<Limit>,
+    /// The memory of all that this limit holds for.
+    pub memory_under_limit_bytes: Option<u64>,
     /// Its limit on IO.
     pub io_limit: Option<Limit>,
 }

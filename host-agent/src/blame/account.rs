@@ -9,8 +9,14 @@ use crate::units::scale;
 
 /// The time over which a culprit's recent rate is averaged, in seconds.
 const RECENT: f64 = 60.0;
-/// So many names of the host's processes are kept, and a name is looked up from this much steal.
-const NAMES: (usize, u64) = (16, 1_000_000);
+/// So many names of the host's processes are kept.
+const MAX_NAMES: usize = 16;
+/// A process's name is looked up once it has caused this much steal.
+const NAMED_FROM_NS: u64 = 1_000_000;
+/// The ranks of owners. See [`rank`].
+const IDLE: usize = 0;
+const OTHERS: usize = 1;
+const OWN: usize = 2;
 
 /// A VM's totals at one moment, and what was seen of it since the previous reading.
 pub struct Reading {
@@ -42,9 +48,9 @@ pub struct Account {
 /// whatever ran in its place, and an idle CPU is the surest sign.
 fn rank(owner: Owner, vm: u64) -> usize {
     match owner {
-        Owner::Idle => 0,
-        Owner::Vm(id) if id == vm => 2,
-        _ => 1,
+        Owner::Idle => IDLE,
+        Owner::Vm(id) if id == vm => OWN,
+        _ => OTHERS,
     }
 }
 
@@ -74,17 +80,13 @@ impl Account {
         let mut quota_ns = reading.throttled_ns.saturating_sub(self.throttled_ns);
         if reading.shares_quota {
             // Each vCPU in a throttled run queue has steal of its own.
-            let behind_strangers = seen[0] + seen[1];
-            quota_ns = scale(
-                quota_ns,
-                behind_strangers,
-                behind_strangers - with_siblings_ns,
-            );
+            let behind_others = seen[IDLE] + seen[OTHERS];
+            quota_ns = scale(quota_ns, behind_others, behind_others - with_siblings_ns);
         }
         let steal_ns = vcpus.iter().map(|vcpu| vcpu.1).sum();
         let mut left_ns = scale(quota_ns.min(steal_ns), seen.iter().sum(), steal_ns);
         // Waking the idle CPU after each stop is the quota's doing too, and `cpu.stat` leaves it out.
-        left_ns = left_ns.max(seen[0].min(left_ns + left_ns / 2));
+        left_ns = left_ns.max(seen[IDLE].min(left_ns + left_ns / 2));
         let throttled = seen.map(|ns| {
             let taken = left_ns.min(ns);
             left_ns -= taken;
@@ -115,7 +117,7 @@ impl Account {
                     Owner::Host(process) => {
                         let caused_ns = part_ns - quota_ns;
                         if let Some(pid) = process
-                            && caused_ns >= NAMES.1
+                            && caused_ns >= NAMED_FROM_NS
                             && let Some(name) = name_of(pid)
                         {
                             let (process, recent_ns) = self.processes.entry(name).or_default();
@@ -132,10 +134,10 @@ impl Account {
             }
             add(StealCause::Unknown, left_ns);
         }
-        if self.processes.len() > NAMES.0 {
+        if self.processes.len() > MAX_NAMES {
             let mut recent: Vec<_> = self.processes.values().map(|(_, ns)| *ns).collect();
             recent.sort_unstable_by(|a, b| b.total_cmp(a));
-            self.processes.retain(|_, (_, ns)| *ns > recent[NAMES.0]);
+            self.processes.retain(|_, (_, ns)| *ns > recent[MAX_NAMES]);
         }
         self.add_culprits(&culprits, reading.time.saturating_sub(self.time));
         self.time = reading.time;

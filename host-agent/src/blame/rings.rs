@@ -5,7 +5,7 @@ use std::io;
 use perf_event::{Builder, Clock, SampleFlag, Sampler, events::Tracepoint};
 use perf_event_open_sys::bindings as sys;
 use vpapi_attribution::RingLevel;
-use vpapi_counters::{machine::Machine, perf};
+use vpapi_counters::perf;
 
 use super::waits::{Change, Event, Task};
 use crate::tracefs::Format;
@@ -36,8 +36,8 @@ pub struct Drained {
 }
 
 impl Ring {
-    /// One for each CPU. They start disabled.
-    pub fn open_all(bytes: usize) -> io::Result<Vec<Self>> {
+    /// One for each of the `cpus`. They start disabled.
+    pub fn open_on(cpus: &[u32], bytes: usize) -> io::Result<Vec<Self>> {
         let format = Format::read("sched/sched_wakeup")
             .map_err(|error| io::Error::other(format!("tracefs cannot be read: {error}")))?;
         let offsets = format.offset("pid").zip(format.offset("target_cpu"));
@@ -64,11 +64,7 @@ impl Ring {
                 offsets: <[_; 2]>::from(offsets).map(|offset| RECORD_OFFSET + offset),
             })
         };
-        Machine::this()
-            .cpus("online")
-            .into_iter()
-            .map(open)
-            .collect()
+        cpus.iter().copied().map(open).collect()
     }
 
     pub fn set_enabled(&self, enabled: bool) {

@@ -3,7 +3,7 @@
 
 use std::{io, time::Duration};
 
-use vpapi_counters::clock;
+use vpapi_counters::{clock, machine::Machine};
 use vpapi_snapshot::Tracing;
 
 use super::{
@@ -23,8 +23,7 @@ pub struct Trace {
     pub totals: Tracing,
     config: BlameConfig,
     cpus: Vec<Cpu>,
-    /// How many switches a ring holds.
-    capacity: u64,
+    ring_bytes: usize,
     /// Those that were too recent at the previous reading: another ring may get earlier ones.
     events: Vec<Event>,
     /// The time up to which `totals` go.
@@ -65,27 +64,46 @@ impl Trace {
     pub fn open(config: BlameConfig) -> io::Result<Self> {
         // Room for half a second.
         let switches = config.switches_per_cpu_second.get() as usize / 2;
-        let bytes = (switches * BYTES_PER_SWITCH)
+        let ring_bytes = (switches * BYTES_PER_SWITCH)
             .next_power_of_two()
             .clamp(128 << 10, 4 << 20);
-        let start = |ring: Ring| {
+        let mut trace = Self {
+            scheduler: Scheduler::default(),
+            totals: Tracing::default(),
+            config,
+            cpus: Vec::new(),
+            ring_bytes,
+            events: Vec::new(),
+            read: clock::perf(),
+        };
+        trace.follow_online_cpus()?;
+        Ok(trace)
+    }
+
+    /// Opens a ring on each CPU that has come online, and closes those of CPUs that have gone.
+    fn follow_online_cpus(&mut self) -> io::Result<()> {
+        let online = Machine::this().cpus("online");
+        self.cpus.retain(|cpu| online.contains(&cpu.ring.cpu));
+        let is_new = |number: &u32| self.cpus.iter().all(|cpu| cpu.ring.cpu != *number);
+        let new: Vec<_> = online.into_iter().filter(is_new).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        for ring in Ring::open_on(&new, self.ring_bytes)? {
             ring.set_enabled(true);
-            Cpu {
+            self.scheduler.apply(Event {
+                time: self.read,
+                cpu: ring.cpu,
+                change: Change::Traced(true),
+            });
+            self.cpus.push(Cpu {
                 ring,
                 state: State::Traced,
                 rate: 0,
                 allowed_at: 0,
-            }
-        };
-        Ok(Self {
-            scheduler: Scheduler::default(),
-            totals: Tracing::default(),
-            config,
-            cpus: Ring::open_all(bytes)?.into_iter().map(start).collect(),
-            capacity: (bytes / BYTES_PER_SWITCH) as u64,
-            events: Vec::new(),
-            read: clock::perf(),
-        })
+            });
+        }
+        Ok(())
     }
 
     /// The switches in a second that each CPU may have traced.
@@ -125,9 +143,14 @@ impl Trace {
             if now - began >= SHORTEST_NS / 2 {
                 cpu.rate = scale(switches, SECOND_NS, now - began);
             }
-            // A quiet second pays for a burst.
+            // Up to one second of unused budget is kept for a burst.
+            let covered_from = cpu.allowed_at.max(began);
             cpu.allowed_at = cpu.allowed_at.max(began.saturating_sub(SECOND_NS))
                 + scale(switches, SECOND_NS, limit);
+            // These events also stand for the pause that they cause.
+            let covered_ns = cpu.allowed_at.max(now).saturating_sub(covered_from);
+            self.scheduler
+                .set_traced_share(cpu.ring.cpu, end - began, covered_ns);
         }
         self.events.sort_by_key(|event| event.time);
         let complete = self.events.partition_point(|event| event.time <= now);
@@ -142,7 +165,11 @@ impl Trace {
     /// Catches up, and pauses or resumes each CPU. Returns when to call it again.
     pub fn advance(&mut self) -> Duration {
         self.catch_up();
+        if let Err(error) = self.follow_online_cpus() {
+            tracing::debug!(%error, "cannot trace a new CPU");
+        }
         let now = self.read;
+        let capacity = (self.ring_bytes / BYTES_PER_SWITCH) as u64;
         let mut wait_ns = LONGEST_NS;
         for cpu in &mut self.cpus {
             let number = cpu.ring.cpu;
@@ -172,7 +199,7 @@ impl Trace {
                 // Uneven pauses do not fall into step with a quota's period.
                 State::Paused => pause_ns + SHORTEST_NS * (now % 64) / 64,
                 // Until the ring is half full.
-                _ => scale(self.capacity / 2, SECOND_NS, cpu.rate.max(1)),
+                _ => scale(capacity / 2, SECOND_NS, cpu.rate.max(1)),
             });
         }
         Duration::from_nanos(wait_ns.max(SHORTEST_NS))

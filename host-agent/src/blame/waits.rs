@@ -3,6 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use vpapi_snapshot::Waits;
 
+use crate::units::scale;
+
 /// Where several vCPUs wait on a CPU, time is charged in steps, each to whoever has the CPU as it
 /// ends. A step is about this long for each waiter. That is right on average, and it bounds the
 /// work however long the run queue is.
@@ -49,10 +51,10 @@ pub enum Owner {
 /// One vCPU's waits.
 #[derive(Debug, Default)]
 pub struct Observed {
-    /// For how long it waited while each owner had the CPU.
+    /// For how long it waited while each owner had the CPU, scaled up where that CPU was sampled.
     pub behind: FxHashMap<Owner, u64>,
-    /// The part of that in which it waited behind a stranger, and was not the first of its VM in
-    /// that run queue. Only for a VM with a quota.
+    /// The part of that in which it waited behind no thread of its own VM, and was not the first of
+    /// its VM in that run queue. Only for a VM with a quota.
     pub with_siblings_ns: u64,
     pub waits: Waits,
 }
@@ -108,6 +110,8 @@ struct RunQueue {
     waiters: Vec<Waiter>,
     /// Its events are not seen, so it has no waiters.
     is_unseen: bool,
+    /// For each microsecond that was traced, so many nanoseconds were not.
+    untraced_ns: u64,
 }
 
 /// A VM whose waits are wanted.
@@ -167,6 +171,12 @@ impl Scheduler {
                 vcpu.state = State::Asleep;
             }
         }
+    }
+
+    /// Makes the next waits on `cpu` stand for more, since it is traced for only `traced_ns` in `of_ns`.
+    pub fn set_traced_share(&mut self, cpu: u32, traced_ns: u64, of_ns: u64) {
+        let untraced_ns = scale(of_ns.saturating_sub(traced_ns), 1000, traced_ns);
+        self.queues.entry(cpu).or_default().untraced_ns = untraced_ns;
     }
 
     /// What was seen of a vCPU since the previous call.
@@ -250,6 +260,7 @@ impl Scheduler {
                 continue;
             };
             let ns = (time & mask).saturating_sub(began.max(waiter.since) & mask);
+            let ns = ns + scale(ns, queue.untraced_ns, 1000);
             match owner {
                 Owner::Idle => vcpu.behind_idle_ns += ns,
                 _ if ns == 0 => {}
@@ -365,6 +376,24 @@ mod tests {
         ]);
         assert_eq!(scheduler.take(11).behind[&Owner::Vm(2)], 50 * UNIT);
         assert!(scheduler.take(12).behind.is_empty());
+    }
+
+    #[test]
+    fn a_wait_on_a_cpu_that_is_sampled_stands_for_those_that_were_missed() {
+        let mut scheduler = replay(&[
+            (100, 0, switch(11, true, 55)),
+            (200, 0, switch(55, false, 11)),
+            (300, 1, switch(11, true, 21)),
+        ]);
+        scheduler.set_traced_share(1, 1, 8);
+        scheduler.apply(Event {
+            time: 310 * UNIT,
+            cpu: 1,
+            change: switch(21, false, 11),
+        });
+        let behind = scheduler.take(11).behind;
+        assert_eq!(behind[&Owner::Host(Some(50))], 100 * UNIT);
+        assert_eq!(behind[&Owner::Vm(2)], 80 * UNIT);
     }
 
     #[test]

@@ -23,6 +23,8 @@ use super::{max_rate, pmu_capacity};
 
 /// Counters outlive their last user by this long, since opening them takes milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(1);
+/// A pool counts as idle once it has had no session for this long.
+const UNUSED_TIME: Duration = Duration::from_millis(5);
 /// The agent's own counter of cycles leaves this many free, for pinned events that come later.
 const SPARE_COUNTERS: usize = 2;
 
@@ -67,7 +69,16 @@ impl CounterPool {
 
     /// Whether no session has used it for some time.
     pub fn is_idle(&self) -> bool {
-        self.users == 0 && self.released.elapsed() >= IDLE_TIME / 200
+        self.users == 0 && self.released.elapsed() >= UNUSED_TIME
+    }
+
+    fn is_used(&self, index: usize) -> bool {
+        matches!(&self.counters[index], Some(counter) if counter.users > 0)
+    }
+
+    /// Whether that counter is open, and no session uses it.
+    fn is_unused(&self, index: usize) -> bool {
+        self.counters[index].is_some() && !self.is_used(index)
     }
 
     /// A multiplexed set also shares a counter that takes no turns, if that is in use anyway.
@@ -89,14 +100,10 @@ impl CounterPool {
             .iter()
             .map(|(native, domain)| self.find(native, *domain, multiplex))
             .collect();
-        let idle = |index: usize| {
-            self.counters[index]
-                .as_ref()
-                .is_some_and(|counter| counter.users == 0)
-        };
         !self.probes.is_empty()
             && found.is_some_and(|found| {
-                (0..self.counters.len()).all(|index| !idle(index) || found.contains(&index))
+                (0..self.counters.len())
+                    .all(|index| !self.is_unused(index) || found.contains(&index))
             })
     }
 
@@ -106,8 +113,7 @@ impl CounterPool {
         tracepoints(vcpu, guest)?;
         let is_used = |native: &Native, domain| {
             self.find(native, domain, multiplex)
-                .and_then(|index| self.counters[index].as_ref())
-                .is_some_and(|counter| counter.users > 0)
+                .is_some_and(|index| self.is_used(index))
         };
         let new = (plan.counters.iter()).filter(|(native, domain)| !is_used(native, *domain));
         let meters = guest.meters();
@@ -144,11 +150,7 @@ impl CounterPool {
         for counter in all.filter(|counter| !counter.multiplexed && !counter.shared) {
             fixed.extend(&counter.native.encodings);
         }
-        let is_used = |counter: usize| {
-            self.counters[counter]
-                .as_ref()
-                .is_some_and(|counter| counter.users > 0)
-        };
+        let is_used = |index| self.is_used(index);
         let probe = self.probes.first();
         let mut groups = probe.map_or_else(Vec::new, |probe| probe.multiplexed_groups(is_used));
         // A new counter that takes turns can have a group to itself.
@@ -342,10 +344,7 @@ impl CounterPool {
 
     fn close_idle(&mut self, but: &[usize]) {
         for index in (0..self.counters.len()).filter(|index| !but.contains(index)) {
-            if self.counters[index]
-                .as_ref()
-                .is_some_and(|counter| counter.users == 0)
-            {
+            if self.is_unused(index) {
                 self.close(index);
             }
         }

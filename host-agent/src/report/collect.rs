@@ -6,10 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::time::ClockId;
 use tokio::{runtime::Handle, task::JoinError};
 use vpapi_counters::host::{Resctrl, Topology};
-use vpapi_counters::steal;
+use vpapi_counters::{clock, steal};
 use vpapi_snapshot::{self as shown, Place, Seen, Snapshot, State};
 
 use super::own_cost;
@@ -30,7 +29,7 @@ const HISTORY_INTERVAL: Duration = Duration::from_secs(30);
 pub async fn keep_history(agent: Arc<Agent>) -> Result<(), JoinError> {
     while agent.config().operator.is_some() {
         let latest_ns = agent.history.lock().latest_ns();
-        let age = latest_ns.map(|ns| Duration::from_nanos(monotonic_ns() - ns));
+        let age = latest_ns.map(|ns| Duration::from_nanos(clock::monotonic() - ns));
         match age.and_then(|age| HISTORY_INTERVAL.checked_sub(age)) {
             Some(wait) => tokio::time::sleep(wait).await,
             None => {
@@ -40,12 +39,6 @@ pub async fn keep_history(agent: Arc<Agent>) -> Result<(), JoinError> {
         }
     }
     Ok(())
-}
-
-fn monotonic_ns() -> u64 {
-    ClockId::CLOCK_MONOTONIC
-        .now()
-        .map_or(0, |now| nanos(now.into()))
 }
 
 /// The host and the VMs that the latest search found, as of now. To `explain`, it reads more.
@@ -69,7 +62,7 @@ pub async fn snapshot(agent: &Arc<Agent>, explain: bool) -> Result<Snapshot, Joi
 
 fn collect(agent: &Arc<Agent>, explain: bool) -> Snapshot {
     let began = Instant::now();
-    let monotonic_ns = monotonic_ns();
+    let monotonic_ns = clock::monotonic();
     let broker = agent.broker.report();
     let busy_ns: HashMap<_, _> = broker.busy_ns.into_iter().collect();
     let has_resctrl = Resctrl::is_mounted("/".as_ref());

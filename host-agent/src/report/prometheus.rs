@@ -10,8 +10,10 @@ use super::exposition::{
     Page,
 };
 
-/// A victim has series for this many culprits at most, each of which has lately cost it 1% of a CPU.
-const CULPRITS: (usize, u64) = (3, 10_000_000);
+/// A victim has series for this many culprits at most,
+const MAX_CULPRITS: usize = 3;
+/// each of which has lately cost it 1% of a CPU.
+const CULPRIT_NS_PER_SECOND: u64 = 10_000_000;
 
 /// The text of `/metrics`.
 pub fn render(snapshot: &Snapshot, per_vcpu: bool) -> String {
@@ -56,8 +58,8 @@ fn agent(page: &mut Page, agent: &Agent, vms: usize) {
         (("vms", "Running VMs"), Whole(vms as u64)),
         (("agent_cpu_seconds_total", "CPU time of the agent"), Nano(agent.cpu_ns)),
         (("agent_resident_bytes", "Resident memory of the agent"), Whole(agent.resident_bytes)),
-        (("agent_open_descriptors", "Descriptors that the agent holds"), Whole(agent.descriptors)),
-        (("agent_max_descriptors", "Descriptors that the agent may hold"), Whole(agent.descriptor_limit)),
+        (("agent_open_descriptors", "Descriptors of whichever of the agent's two processes holds more"), Whole(agent.descriptors)),
+        (("agent_max_descriptors", "Descriptors that each of them may hold"), Whole(agent.descriptor_limit)),
         (("agent_collection_seconds", "How long this scrape's readings took"), Nano(agent.collection_ns)),
         (("agent_reload_failed", "Whether the latest reload was refused"), Whole(agent.reload_failed.into())),
         (("agent_sessions", "Open connections of guests"), Whole(agent.sessions)),
@@ -162,7 +164,7 @@ fn blame(page: &mut Page, labels: &Labels, vm: &Vm, running: &[Vm]) {
     }
     page.put(("vm_steal_caused_seconds_total", "Steal that this VM has caused others, each divided by its number of vCPUs"), labels, Nano(blame.caused_ns));
     page.put_histogram(("vm_wait_seconds", "How long a vCPU waited for a host CPU, each time that this was traced"), labels, &blame.waits);
-    for culprit in blame.culprits.iter().take(CULPRITS.0).filter(|culprit| culprit.ns_per_second >= CULPRITS.1) {
+    for culprit in blame.culprits.iter().take(MAX_CULPRITS).filter(|culprit| culprit.ns_per_second >= CULPRIT_NS_PER_SECOND) {
         let Some(other) = running.iter().find(|other| other.id == culprit.id) else { continue };
         let labels = labels.with("culprit", &other.identity.name).with("culprit_id", &other.unique_id);
         page.put(("vm_steal_by_culprit_seconds_total", "Steal that one other VM has caused, for the three worst of late"), &labels, Nano(culprit.steal_ns));

@@ -3,8 +3,10 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
@@ -39,6 +41,13 @@ impl Channel {
     pub fn new(socket: OwnedFd, longest: usize) -> Self {
         let buffer = vec![0; longest];
         Self { socket, buffer }
+    }
+
+    /// Makes each later call fail once it has waited for this long.
+    pub fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        set_socket_timeout(&self.socket, Timeout::Send, Some(timeout))?;
+        set_socket_timeout(&self.socket, Timeout::Recv, Some(timeout))?;
+        Ok(())
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {

@@ -8,14 +8,15 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use vpapi_protocol::Refusal;
 
 use super::channel::Channel;
 use super::messages::{Facts, Order, Report};
 
-/// A broker that is stuck holds up a scrape or a connection for this long at most.
+/// How long the broker has to take an order, or to report.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The same after it has failed to take one. Guests that call again and again would hold up all else.
+const PATIENCE_WHEN_STUCK: Duration = Duration::from_millis(1);
 
 /// The process that serves guests. It exits when this is dropped, or the main process dies.
 pub struct BrokerProcess {
@@ -25,6 +26,7 @@ pub struct BrokerProcess {
 
 struct State {
     control: Channel,
+    is_stuck: bool,
     /// What it was last told of each VM that has called.
     told: HashMap<u64, Facts>,
     reports_asked: u64,
@@ -35,8 +37,8 @@ impl BrokerProcess {
     /// Runs this program again, as the broker.
     pub fn start() -> io::Result<(Self, Child)> {
         let (control, theirs) = Channel::sockets()?;
-        set_socket_timeout(&control, Timeout::Send, Some(PATIENCE))?;
-        set_socket_timeout(&control, Timeout::Recv, Some(PATIENCE))?;
+        let control = Channel::new(control, Channel::OF_CONTROL);
+        control.set_timeout(PATIENCE)?;
         let log = tracing::level_filters::LevelFilter::current().to_string();
         let child = Command::new("/proc/self/exe")
             .arg0("vpapi-broker")
@@ -44,7 +46,8 @@ impl BrokerProcess {
             .stdin(theirs)
             .spawn()?;
         let state = State {
-            control: Channel::new(control, Channel::OF_CONTROL),
+            control,
+            is_stuck: false,
             told: HashMap::new(),
             reports_asked: 0,
             latest_report: Report::default(),
@@ -98,14 +101,14 @@ impl BrokerProcess {
         privileged: bool,
     ) -> io::Result<()> {
         let order = Order::Serve { vm, privileged };
-        self.state.lock().control.send(&order, &[stream])
+        self.state.lock().send(&order, &[stream])
     }
 
     /// Has it drop all that it keeps for a VM.
     pub(crate) fn forget(&self, id: u64) {
         let mut state = self.state.lock();
         if state.told.remove(&id).is_some()
-            && let Err(error) = state.control.send(&Order::Forget(id), &[])
+            && let Err(error) = state.send(&Order::Forget(id), &[])
         {
             tracing::warn!("the broker has not been told of a VM's end: {error}");
         }
@@ -122,19 +125,33 @@ impl BrokerProcess {
 }
 
 impl State {
+    fn send(&mut self, order: &Order, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        let sent = self.control.send(order, descriptors);
+        if self.is_stuck != sent.is_err() {
+            self.is_stuck = sent.is_err();
+            let timeout = if self.is_stuck {
+                PATIENCE_WHEN_STUCK
+            } else {
+                PATIENCE
+            };
+            self.control.set_timeout(timeout)?;
+        }
+        sent
+    }
+
     fn describe(&mut self, id: u64, facts: Facts, descriptors: &[BorrowedFd]) -> io::Result<()> {
         let order = Order::Describe {
             id,
             facts: Box::new(facts.clone()),
         };
-        self.control.send(&order, descriptors)?;
+        self.send(&order, descriptors)?;
         self.told.insert(id, facts);
         Ok(())
     }
 
     fn ask_for_report(&mut self) -> io::Result<()> {
+        self.send(&Order::Report(self.reports_asked + 1), &[])?;
         self.reports_asked += 1;
-        self.control.send(&Order::Report(self.reports_asked), &[])?;
         // Reports that came too late are still in the socket.
         for _ in self.latest_report.number..self.reports_asked {
             self.latest_report = self.control.receive()?.0;

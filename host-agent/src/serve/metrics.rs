@@ -24,7 +24,7 @@ use super::accept::{Clients, back_off};
 use super::relayed::comes_from_a_guest;
 use crate::{agent::Agent, report};
 
-const FORBIDDEN: &str = "HTTP/1.0 403 Forbidden\r\n\r\nthese metrics are not for guests\n";
+const FORBIDDEN: &str = "HTTP/1.0 403 Forbidden\r\n\r\nthese metrics are not for guests, and this connection comes from user-mode networking. Give a rootless container --network host\n";
 
 /// The socket that Prometheus scrapes.
 pub struct MetricsListener(TcpListener);
@@ -55,7 +55,7 @@ impl MetricsListener {
 async fn serve_connection(agent: Arc<Agent>, mut stream: TcpStream) -> io::Result<()> {
     let ports = (stream.peer_addr()?.port(), stream.local_addr()?.port());
     agent.refresh_now().await?;
-    // This process reads no byte of a guest's.
+    // This process has privileges, so it refuses a guest before it parses any HTTP.
     if tokio::task::block_in_place(|| comes_from_a_guest(&agent, ports)) {
         return stream.write_all(FORBIDDEN.as_bytes()).await;
     }

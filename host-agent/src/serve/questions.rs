@@ -72,10 +72,12 @@ impl Answerer {
     fn run(mut self) {
         while let Ok((question, mut descriptors)) = self.channel.receive() {
             if self.answer(question, descriptors.pop()).is_err() {
-                return;
+                break;
             }
             self.vm.answering_ns.store(clock::thread(), Relaxed);
         }
+        // If the broker has lost the channel, it gets a new one when the VM next calls.
+        self.agent.broker.forget(self.vm.id);
     }
 
     fn answer(&self, question: Question, descriptor: Option<OwnedFd>) -> io::Result<()> {

@@ -26,6 +26,9 @@ pub(super) fn comes_from_a_guest(agent: &Agent, ports: (u16, u16)) -> bool {
         .flatten()
         .flat_map(|table| inodes(table, ports))
         .collect();
+    if inodes.is_empty() {
+        return false;
+    }
     let mut held = relays
         .iter()
         .flat_map(|pid| Descriptors::read("/".as_ref(), format!("/proc/{pid}").as_ref()));

@@ -63,14 +63,8 @@ impl Vm {
     /// most of them cannot be read once the VMM has exited.
     pub fn complete(&self, shown: &mut shown::Vm) {
         let mut lifetime = self.lifetime.lock();
-        for (name, kind, figure) in [
-            ("energy", Kind::OfAgent, &mut shown.energy_uj),
-            ("overhead", Kind::Steady, &mut shown.host_overhead_ns),
-            ("throttled", Kind::Steady, &mut shown.throttled_ns),
-        ] {
-            if let Seen::Value(value) = figure {
-                lifetime.advance(name.into(), kind, value);
-            }
+        if let Seen::Value(energy_uj) = &mut shown.energy_uj {
+            lifetime.advance("energy".into(), Kind::OfAgent, energy_uj);
         }
         lifetime.advance("agent".into(), Kind::OfAgent, &mut shown.agent_ns);
         if let Some(Seen::Value(blame)) = &mut shown.blame {

@@ -14,7 +14,7 @@ use vpapi_snapshot::{self as shown, TimedExits};
 use super::Vm;
 use crate::tracefs::Format;
 
-/// Exits of one vCPU in a second, from which they are worth timing.
+/// Exits in a second, for each vCPU that would be timed, from which they are worth timing.
 const FREQUENT: f64 = 5000.0;
 /// Unless an operator asks, a VM's exits are timed no more often.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -84,7 +84,10 @@ fn time<'a>(vms: impl Iterator<Item = &'a Vm>) -> io::Result<()> {
             .iter()
             .step_by(layout.vcpus.len().div_ceil(MOST_VCPUS).max(1))
         {
-            tracers.push((vm, Tracer::open(vcpu.thread, ids)?));
+            match Tracer::open(vcpu.thread, ids) {
+                Ok(tracer) => tracers.push((vm, tracer)),
+                Err(error) => tracing::debug!(%error, "cannot time a vCPU's exits"),
+            }
         }
     }
     std::thread::sleep(LENGTH);

@@ -178,9 +178,9 @@ fn sum<T>(
         .collect::<Result<Vec<_>, String>>()?;
     Ok(Figure {
         value: vm
-            .totals
+            .lifetime
             .lock()
-            .sum(&format!("{figure} {}", devices[0].source), parts),
+            .sum_of_parts(&format!("{figure} {}", devices[0].source), parts),
         estimate: devices.iter().any(|device| device.estimate || device.stale),
     })
 }

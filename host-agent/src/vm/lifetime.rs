@@ -1,6 +1,6 @@
 //! A VM's totals over its whole life. They only rise, across unplugged devices and restarts of the agent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use vpapi_snapshot::{Blame, Device, DiskIo, EventCount, NetIo, Seen, StealCause, Time};
@@ -17,6 +17,8 @@ pub(super) enum Kind {
     Older,
     /// It begins anew with each agent.
     OfAgent,
+    /// It is a sum that loses parts now and then.
+    Shrinking,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,8 +50,12 @@ impl Lifetime {
     pub(super) fn advance(&mut self, name: String, kind: Kind, value: &mut u64) {
         let last = if kind == Kind::Older { *value } else { 0 };
         let total = self.0.entry(name).or_insert(Total { kind, sum: 0, last });
-        if *value < total.last && kind != Kind::Steady {
-            total.last = 0;
+        if *value < total.last {
+            match kind {
+                Kind::Steady => {}
+                Kind::Shrinking => total.last = *value,
+                Kind::OfDevice | Kind::Older | Kind::OfAgent => total.last = 0,
+            }
         }
         total.sum = total.sum.saturating_add(value.saturating_sub(total.last));
         total.last = total.last.max(*value);
@@ -62,14 +68,38 @@ impl Lifetime {
             self.advance(format!("run {thread}"), Kind::Steady, &mut time.run_ns);
             self.advance(format!("steal {thread}"), Kind::Steady, &mut time.steal_ns);
         }
-        let sum = |prefix| {
-            let totals = self.0.iter().filter(|(name, _)| name.starts_with(prefix));
-            totals.map(|(_, total)| total.sum).sum()
-        };
         Time {
-            run_ns: sum("run "),
-            steal_ns: sum("steal "),
+            run_ns: self.sum("run "),
+            steal_ns: self.sum("steal "),
         }
+    }
+
+    /// The sum over all the parts that `figure` has had, given each that it has now by its name.
+    /// A part that has been missing begins anew.
+    pub(super) fn sum_of_parts(
+        &mut self,
+        figure: &str,
+        parts: impl IntoIterator<Item = (String, u64)>,
+    ) -> u64 {
+        let prefix = format!("{figure}/");
+        let mut present = BTreeSet::new();
+        for (part, mut value) in parts {
+            let name = format!("{prefix}{part}");
+            self.advance(name.clone(), Kind::Steady, &mut value);
+            present.insert(name);
+        }
+        for (name, total) in &mut self.0 {
+            if name.starts_with(&prefix) && !present.contains(name) {
+                total.last = 0;
+            }
+        }
+        self.sum(&prefix)
+    }
+
+    /// Of the totals whose names begin with `prefix`.
+    fn sum(&self, prefix: &str) -> u64 {
+        let totals = self.0.iter().filter(|(name, _)| name.starts_with(prefix));
+        totals.fold(0, |sum, (_, total)| sum.saturating_add(total.sum))
     }
 
     /// Advances those of the `values` that are there. Their order is a part of the saved format.
@@ -177,7 +207,20 @@ mod tests {
         assert_eq!(totals(Kind::Steady, &values), [10, 10, 12]);
         assert_eq!(totals(Kind::OfDevice, &values), [10, 19, 22]);
         assert_eq!(totals(Kind::OfAgent, &values), [10, 19, 31]);
+        assert_eq!(totals(Kind::Shrinking, &values), [10, 10, 13]);
         assert_eq!(totals(Kind::Older, &[Some(900), None, Some(905)]), [0, 5]);
+    }
+
+    #[test]
+    fn unplugging_and_jitter_take_nothing_away() {
+        let mut lifetime = Lifetime::default();
+        let mut sum = |parts: &[(&str, u64)]| {
+            let parts = parts.iter().map(|&(name, value)| (name.to_owned(), value));
+            lifetime.sum_of_parts("bytes", parts)
+        };
+        assert_eq!(sum(&[("a", 10), ("b", 5)]), 15);
+        assert_eq!(sum(&[("a", 9)]), 15);
+        assert_eq!(sum(&[("a", 11), ("b", 2)]), 18);
     }
 
     #[test]

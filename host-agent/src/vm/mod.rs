@@ -1,6 +1,7 @@
 //! One VM, and what the host can see of it.
 
 mod accounts;
+mod caches;
 mod counters;
 mod description;
 mod disks;
@@ -14,8 +15,6 @@ mod metering;
 mod monitor_state;
 mod network;
 mod resources;
-mod sharing;
-mod totals;
 mod vcpu;
 
 use std::{
@@ -28,6 +27,7 @@ use std::{
     time::SystemTime,
 };
 
+pub use caches::caches_of_host;
 pub use exit_timing::time_frequent_exits;
 pub use exits::{LOCKED_DOWN, is_locked_down};
 pub use figures::figure_catalogue;
@@ -36,7 +36,6 @@ pub use lifetime::Lifetime;
 pub use network::Namespaces;
 use parking_lot::Mutex;
 pub use resources::pressure_of_host;
-pub use sharing::caches_of_host;
 pub use vcpu::Vcpu;
 use vpapi_counters::host::{Cgroup, KvmDebugStats, TaskStat};
 
@@ -63,7 +62,6 @@ pub struct Vm {
     pub command: Command,
     layout: Mutex<layout::Cache>,
     debug_stats: Mutex<Option<KvmDebugStats>>,
-    totals: Mutex<totals::Totals>,
     exit_timing: Mutex<accounts::ExitTiming>,
     traffic: Mutex<accounts::TrafficAccount>,
     pub(crate) lifetime: Mutex<Lifetime>,
@@ -93,7 +91,6 @@ impl Vm {
             command,
             layout: Mutex::default(),
             debug_stats: Mutex::default(),
-            totals: Mutex::default(),
             exit_timing: Mutex::default(),
             traffic: Mutex::default(),
             lifetime: Mutex::default(),
@@ -172,10 +169,13 @@ impl Vm {
     pub fn throttling(&self, layout: &Layout) -> Result<(u64, bool), String> {
         let groups = (layout.groups.as_ref())
             .ok_or("the VM's control group, of version 2, cannot be read")?;
-        let parts: BTreeMap<_, _> = groups.iter().flat_map(Cgroup::throttled_ns).collect();
+        let parts: BTreeMap<_, _> = groups
+            .iter()
+            .flat_map(Cgroup::throttling_accounts)
+            .collect();
         let is_shared = parts.len() < layout.vcpus.len();
         let parts = parts.into_iter().map(|(group, ns)| (group.to_string(), ns));
-        let ns = self.totals.lock().sum("throttled", parts);
+        let ns = self.lifetime.lock().sum_of_parts("throttled", parts);
         self.was_throttled.store(ns > 0, Relaxed);
         Ok((ns, is_shared))
     }
@@ -186,9 +186,9 @@ impl Vm {
             .process
             .cpu_time()?
             .saturating_sub(ticks(stat.guest_ticks));
-        Ok(self
-            .totals
-            .lock()
-            .sum("overhead", [(String::new(), nanos(overhead))]))
+        let mut ns = nanos(overhead);
+        let mut lifetime = self.lifetime.lock();
+        lifetime.advance("overhead".into(), lifetime::Kind::Steady, &mut ns);
+        Ok(ns)
     }
 }

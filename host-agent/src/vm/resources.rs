@@ -69,18 +69,20 @@ pub(super) fn settings(
 ) -> Settings {
     let cpus: BTreeSet<_> = threads.flat_map(affinity::of).flatten().collect();
     let limit = |files: &[&str]| {
-        let (file, value) = groups.iter().find_map(|group| group.limit(files))?;
+        let (group, file, value) = groups.iter().find_map(|group| group.limit(files))?;
         let file = file.display().to_string();
-        Some(Limit { file, value })
+        Some((group, Limit { file, value }))
     };
+    let (memory_group, memory_limit) = limit(&["memory.high", "memory.max"]).unzip();
     Settings {
         cpus: cpus.into_iter().collect(),
         cgroup: own.map(|group| group.folder().display().to_string()),
         memory_by_node: own
             .and_then(|group| group.bytes_by_node().ok())
             .unwrap_or_default(),
-        cpu_limit: limit(&["cpu.max"]),
-        memory_limit: limit(&["memory.high", "memory.max"]),
-        io_limit: limit(&["io.max"]),
+        cpu_limit: limit(&["cpu.max"]).map(|(_, limit)| limit),
+        memory_limit,
+        memory_under_limit_bytes: memory_group.and_then(|group| group.used_bytes()),
+        io_limit: limit(&["io.max"]).map(|(_, limit)| limit),
     }
 }

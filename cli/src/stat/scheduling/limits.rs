@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use vpapi_counters::host::{Limits, Mount};
+use vpapi_counters::host::{Cgroup, Mount};
 
 #[derive(Default)]
 pub struct Groups {
     /// Each with its total at first sight: of throttled time, and of hits of its memory limit.
-    cpu: BTreeMap<Limits, u64>,
-    memory: BTreeMap<Limits, u64>,
+    cpu: BTreeMap<Cgroup, u64>,
+    memory: BTreeMap<Cgroup, u64>,
 }
 
 /// What they have done to the job.
@@ -25,7 +25,9 @@ impl Groups {
     /// Adds the groups of the process `pid`.
     pub fn follow(&mut self, pid: i32, mounts: &[Mount]) {
         let process = format!("/proc/{pid}");
-        let of = |controller| Limits::of("/".as_ref(), mounts, Path::new(&process), controller);
+        let of = |controller| {
+            Cgroup::with_controller("/".as_ref(), mounts, Path::new(&process), controller)
+        };
         for group in of("cpu") {
             (self.cpu.entry(group)).or_insert_with_key(|group| group.throttled_ns().unwrap_or(0));
         }

@@ -35,13 +35,16 @@ const PERIOD: Duration = Duration::from_millis(50);
 const VPMU_PERIOD: Duration = Duration::from_millis(500);
 /// Where the whole guest is counted, a sample's own instructions are in the command's count.
 const WHOLE_GUEST_PERIOD: Duration = Duration::from_secs(1);
-/// A job that sleeps or starts short processes is sampled this often, until there are so many samples.
-const EAGER: (Duration, usize) = (Duration::from_millis(10), 40);
+/// A job that sleeps or starts short processes is sampled this often,
+const EAGER_PERIOD: Duration = Duration::from_millis(10);
+/// until there are so many samples.
+const EAGER_SAMPLES: usize = 40;
 /// Surveys come at twice the age of the previous one, and at least this often.
 const SURVEY_PERIOD: Duration = Duration::from_secs(4);
-/// Rivals are looked for once a job has waited for so many nanoseconds, and for one part in so many of
-/// the time. It waits for less behind these samples themselves.
-const CONTENDED: (u64, u64) = (20_000_000, 12);
+/// Rivals are looked for once a job has waited for so many nanoseconds,
+const CONTENDED_NS: u64 = 20_000_000;
+/// and for one part in so many of the time. It waits for less behind these samples themselves.
+const CONTENDED_DIVISOR: u64 = 12;
 /// A thread is busy, or a job sleeps, by multiples of this share of an interval.
 const NOTABLE: f64 = 0.05;
 const UNSEEN: &str = "it ended too soon to be sampled";
@@ -191,9 +194,10 @@ impl Sampler {
         let paused_ns = ns.saturating_sub(active_ns.unwrap_or(0)) as f64;
         self.blocked
             .add(paused_ns, sample.sleeps, &self.survey.mounts);
-        let has_few_sleeps = self.blocked.samples < EAGER.1 && self.waits.samples < 5 * EAGER.1;
+        let has_few_sleeps =
+            self.blocked.samples < EAGER_SAMPLES && self.waits.samples < 5 * EAGER_SAMPLES;
         self.is_eager = (paused_ns > 4.0 * notable_ns && has_few_sleeps)
-            || (sample.has_lost_some && self.waits.samples < 2 * EAGER.1);
+            || (sample.has_lost_some && self.waits.samples < 2 * EAGER_SAMPLES);
     }
 
     /// The CPUs that its threads have been allowed on, as far as that is known.
@@ -208,7 +212,7 @@ impl Sampler {
     fn take_survey(&mut self, now: Instant) {
         let cpus = self.cpus().clone();
         let [waited_ns, of_ns] = self.waited_ns;
-        let is_contended = waited_ns >= CONTENDED.0.max(of_ns / CONTENDED.1);
+        let is_contended = waited_ns >= CONTENDED_NS.max(of_ns / CONTENDED_DIVISOR);
         if is_contended || of_ns >= nanoseconds(SURVEY_PERIOD) {
             self.waited_ns = [0; 2];
         }
@@ -251,7 +255,7 @@ impl Sampler {
                 .pause()
                 .max((2 * (now - self.start)).clamp(PERIOD, VPMU_PERIOD))
         } else if self.is_eager {
-            threads.short_pause().max(EAGER.0)
+            threads.short_pause().max(EAGER_PERIOD)
         } else {
             threads.pause().max(PERIOD)
         };

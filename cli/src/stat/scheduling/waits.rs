@@ -10,8 +10,10 @@ use super::cpus::Cpus;
 use crate::record::names::*;
 use crate::record::whole;
 
-/// The threads' accounts must have this share of the CPU time, less this many nanoseconds.
-const COVERAGE: (f64, f64) = (0.8, 10e6);
+/// The threads' accounts must have this share of the CPU time,
+const COVERAGE: f64 = 0.8;
+/// less this many nanoseconds.
+const COVERAGE_SLACK_NS: f64 = 10e6;
 /// And their intervals must make up a third of the real time.
 const MOST_SCALED: f64 = 3.0;
 /// A shorter interval says little about how many threads ran at once.
@@ -174,7 +176,8 @@ impl Waits {
 
     fn are_accounts_whole(&self, totals: &Totals) -> bool {
         let scale = totals.wall_ns / self.accounts.ns;
-        scale <= MOST_SCALED && self.ran * scale >= COVERAGE.0 * totals.accounted_ns - COVERAGE.1
+        scale <= MOST_SCALED
+            && self.ran * scale >= COVERAGE * totals.accounted_ns - COVERAGE_SLACK_NS
     }
 
     /// It is not if the run was too short for a sample, and its CPU time was that of other tasks than the first.

@@ -4,12 +4,15 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     path::Path,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use vpapi_counters::host::{Resctrl, Topology};
 use vpapi_snapshot::CacheUse;
 
+use super::lifetime::{Kind, Lifetime};
 use super::{Layout, Vm, accounts::Traffic};
 
 /// A guest's figures move no more often, since fine readings of traffic show what neighbours do.
@@ -33,8 +36,18 @@ fn sum(groups: &[Resctrl]) -> io::Result<Vec<CacheUse>> {
 }
 
 /// The use of each cache by all of the host's tasks.
+///
+/// A group that is removed takes all its traffic out of the kernel's figures, so only their growth counts.
 pub fn caches_of_host() -> Vec<CacheUse> {
-    sum(&Resctrl::control_groups(Path::new("/"))).unwrap_or_default()
+    static TOTALS: LazyLock<Mutex<Lifetime>> = LazyLock::new(Mutex::default);
+    let mut totals = TOTALS.lock();
+    let mut caches = sum(&Resctrl::control_groups(Path::new("/"))).unwrap_or_default();
+    for used in &mut caches {
+        if let Some(bytes) = &mut used.traffic_bytes {
+            totals.advance(used.cache.to_string(), Kind::Shrinking, bytes);
+        }
+    }
+    caches
 }
 
 impl Vm {
