@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::sys::{fork::PerProcess, thread};
 
 /// How often, and after what pause, a reader tries again that has met a write.
-const RETRIES: (usize, Duration) = (200, Duration::from_micros(100));
+const RETRIES: usize = 200;
+const RETRY_PAUSE: Duration = Duration::from_micros(100);
 
 /// Bytes written, calls, and bytes dirtied for storage.
 pub(crate) type Writes = [u64; 3];
@@ -53,7 +54,7 @@ pub(crate) fn of_thread() -> Writes {
 /// whether the last call was undisturbed.
 pub(crate) fn of_process<T>(mut read: impl FnMut(Writes) -> T) -> (T, bool) {
     let process = PROCESS.get();
-    let mut left = RETRIES.0;
+    let mut left = RETRIES;
     loop {
         let ended = process.ended.load(SeqCst);
         let outcome = read(process.totals.each_ref().map(|total| total.load(SeqCst)));
@@ -62,6 +63,6 @@ pub(crate) fn of_process<T>(mut read: impl FnMut(Writes) -> T) -> (T, bool) {
             return (outcome, is_undisturbed);
         }
         left -= 1;
-        std::thread::sleep(RETRIES.1);
+        std::thread::sleep(RETRY_PAUSE);
     }
 }

@@ -18,6 +18,11 @@ fn bound(case: &Case) -> Option<Bound> {
     Some(Bound::of(case.record, case.hotspots[1].as_ref()?)?.0)
 }
 
+/// Whether the figures for all CPUs apply. They are totals, so both probes must have had as many threads.
+fn uses_all_cpus(case: &Case) -> bool {
+    is_parallel(case) && (case.probes).is_some_and(|[before, now]| before.threads == now.threads)
+}
+
 /// Tells of the figure that has got worst, if that explains the growth of the job's `time`.
 fn slowest(case: &Case, figures: &[Figure], time: &str) -> Option<String> {
     let [before, now] = case.probes?;
@@ -46,7 +51,7 @@ pub const RULES: &[Rule] = &[
             if bound(case)? != Bound::Memory {
                 return None;
             }
-            if is_parallel(case) {
+            if uses_all_cpus(case) {
                 slowest(case, &[READ_ALL, TRIAD_ALL, LATENCY_ALL], USER)
             } else {
                 slowest(case, &[READ, TRIAD, LATENCY], USER)
@@ -71,7 +76,9 @@ pub const RULES: &[Rule] = &[
                         Kind::FLOAT.iter().position(|float| float == kind)
                     };
                     figures.push(ARITHMETIC[shares.iter().find_map(width)?]);
-                    figures.extend(is_parallel(case).then_some(ARITHMETIC_ALL));
+                    if uses_all_cpus(case) {
+                        figures.push(ARITHMETIC_ALL);
+                    }
                 }
                 None => {}
             }

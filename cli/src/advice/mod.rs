@@ -30,8 +30,10 @@ use crate::table::Table;
 const MAX_FINDINGS: usize = 3;
 /// A finding accounts for at least this share of the extra time.
 const OF_THE_EXTRA: f64 = 0.15;
-/// Without a baseline, it accounts for this share of the real time, and this many nanoseconds.
-const OF_ONE_RUN: (f64, f64) = (0.1, 50e6);
+/// Without a baseline, it accounts for this share of the real time,
+const OF_ONE_RUN: f64 = 0.1;
+/// and for this many nanoseconds.
+const LEAST_NS: f64 = 50e6;
 const SPREAD: &str = "No one cause accounts for 15% of the extra time and 50 ms. Longer runs under `vpapi stat` would tell more.";
 const DRIFT: &str =
     "It may be slower by under 5%, and machines drift by as much. More repeats would tell.";
@@ -128,7 +130,7 @@ fn apply(
     findings
 }
 
-/// The same for the kinds of code. Against a baseline, they have at most the extra time of the job's work.
+/// Applies the rules about kinds of code. Against a baseline, they have at most the extra time of the job's work.
 fn apply_to_code(case: &Case, times: &mut [(Cause, f64)], least_ns: f64) -> Vec<Finding> {
     use Cause::*;
     let mut findings = Vec::new();
@@ -181,7 +183,7 @@ impl Advice {
         let mut least_ns = OF_THE_EXTRA * extra_ns;
         if by_ledger.is_some() {
             // Ticks and samples are too coarse for less.
-            least_ns = least_ns.max(OF_ONE_RUN.1);
+            least_ns = least_ns.max(LEAST_NS);
         }
         let times = by_ledger.unwrap_or_else(|| times_of(causes, |change| change.difference));
         let mut case = Case::new(Some(baseline), other);
@@ -230,7 +232,7 @@ impl Advice {
             times.retain(|(cause, _)| !work.contains(cause));
         }
         let wall = case.now(names::WALL).unwrap_or(0.0);
-        Self::of(&case, times, wall, (OF_ONE_RUN.0 * wall).max(OF_ONE_RUN.1))
+        Self::of(&case, times, wall, (OF_ONE_RUN * wall).max(LEAST_NS))
     }
 
     /// Each cause's time goes to the first rule that has evidence for it.

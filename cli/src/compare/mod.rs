@@ -115,9 +115,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn compare_probes(arguments: &Arguments, baseline: &Probe) -> Result<ExitCode> {
     let has_options = arguments.html.is_some() || arguments.csv || arguments.fail_above.is_some();
-    let ([path], [], false) = (&arguments.others[..], &arguments.vs[..], has_options) else {
+    if arguments.others.len() != 1 || !arguments.vs.is_empty() || has_options {
         bail!("probes are compared two at a time, and their only option is --json");
-    };
+    }
+    let path = &arguments.others[0];
     let other = probes::read(path)?;
     let shown = if arguments.json {
         probes::json(baseline, &other)?

@@ -55,8 +55,10 @@ fn echo(mut from: PipeReader, mut to: PipeWriter) -> io::Result<()> {
 /// The share of the time that a thread loses to interrupts, other tasks and the host. It reads the
 /// clock in a loop, and sums the gaps.
 pub fn noise_percent(slice: Duration) -> f64 {
-    /// A gap is this long at least, and so many times the time that a reading takes.
-    const GAP: (Duration, u32) = (Duration::from_micros(1), 10);
+    /// A gap is this long at least,
+    const SHORTEST_GAP: Duration = Duration::from_micros(1);
+    /// and as long as so many readings.
+    const READINGS_IN_GAP: u32 = 10;
     let start = Instant::now();
     let mut previous = start;
     let mut shortest = slice;
@@ -65,7 +67,7 @@ pub fn noise_percent(slice: Duration) -> f64 {
         let now = Instant::now();
         let step = now - std::mem::replace(&mut previous, now);
         shortest = shortest.min(step);
-        if step > GAP.0.max(shortest * GAP.1) {
+        if step > SHORTEST_GAP.max(shortest * READINGS_IN_GAP) {
             lost += step;
         }
     }

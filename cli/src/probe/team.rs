@@ -1,10 +1,11 @@
 //! Runs a kernel for a slice of time, on one CPU or on several at once.
 
-use std::sync::Barrier;
+use std::io;
+use std::sync::{Barrier, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use vpapi_counters::affinity;
 use vpapi_counters::host::Topology;
 
@@ -43,7 +44,7 @@ pub struct Team {
 }
 
 impl Team {
-    /// Under a `quota` of CPUs it has no more than that, since a slice is too short to be throttled.
+    /// Under a `quota` of CPUs it has no more threads than it takes to use them.
     pub fn of_allowed_cpus(quota: Option<f64>) -> Result<Self> {
         let mut cpus = Vec::from_iter(affinity::allowed()?);
         let topology = Topology::read("/".as_ref()).0;
@@ -85,9 +86,18 @@ impl Team {
             }
             outcome.with_context(|| format!("cannot run on CPU {cpu}"))
         };
+        // Nobody goes to the barrier unless all threads could be created.
+        let is_complete = &OnceLock::new();
         thread::scope(|scope| {
-            let spawn = |(&cpu, input)| scope.spawn(move || member(cpu, input));
-            let threads: Vec<_> = inputs.into_iter().map(spawn).collect();
+            let spawn = |(&cpu, input)| {
+                thread::Builder::new().spawn_scoped(scope, move || {
+                    ensure!(*is_complete.wait(), "a thread is missing");
+                    member(cpu, input)
+                })
+            };
+            let threads: io::Result<Vec<_>> = inputs.into_iter().map(spawn).collect();
+            is_complete.get_or_init(|| threads.is_ok());
+            let threads = threads.context("cannot start a thread for each CPU")?;
             let joined = threads.into_iter().map(|thread| thread.join());
             joined
                 .map(|outcome| outcome.map_err(|_| anyhow!("a thread has failed"))?)

@@ -10,8 +10,10 @@ use super::growth::{FRESH, Period};
 use super::prometheus::Series;
 use crate::record::whole;
 
-/// The coverage is checked in up to so many steps, each at least so many seconds long.
-const STEPS: (u64, u64) = (10_000, 300);
+/// The coverage is checked in up to so many steps,
+const MAX_STEPS: u64 = 10_000;
+/// each at least so many seconds long.
+const MIN_STEP: u64 = 300;
 
 /// From one time to another, in seconds since 1970.
 pub type Stretch = (u64, u64);
@@ -24,7 +26,7 @@ impl Period<'_> {
     /// The length of a step, and how many there are.
     fn steps(&self) -> (u64, u64) {
         let length = self.to - self.from;
-        let step = STEPS.1.max(length.div_ceil(STEPS.0));
+        let step = MIN_STEP.max(length.div_ceil(MAX_STEPS));
         (step, length.div_ceil(step))
     }
 
@@ -48,7 +50,7 @@ impl Period<'_> {
         } in self.prometheus.range(&query, self.to, step, count)?
         {
             let host = labels.remove("host_name").unwrap_or_default();
-            let mut previous = self.to - count * step;
+            let mut previous = self.to.saturating_sub(count * step);
             for time in samples
                 .iter()
                 .map(|sample| seconds(sample.0))
@@ -57,7 +59,10 @@ impl Period<'_> {
                 if time > previous + step {
                     outages.push((
                         host.clone(),
-                        ((previous - step).max(self.from), time.min(self.to)),
+                        (
+                            previous.saturating_sub(step).max(self.from),
+                            time.min(self.to),
+                        ),
                     ));
                 }
                 previous = time;

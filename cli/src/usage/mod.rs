@@ -4,29 +4,18 @@ mod growth;
 mod ledger;
 mod missing;
 mod prometheus;
+mod rows;
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    process::ExitCode,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use vpapi_snapshot::printable;
 
-use self::{
-    growth::Period,
-    ledger::{Amount, FIGURES, Usage},
-    missing::Stretch,
-    prometheus::Prometheus,
-};
-use crate::{
-    human::si,
-    table::{Table, escape_formula},
-};
-
-const CSV_VERSION: &str = "1";
+use self::growth::Period;
+use self::prometheus::Prometheus;
+use self::rows::{Grouping, date, group, table, write_csv};
 
 /// The options.
 #[derive(clap::Args)]
@@ -48,14 +37,6 @@ pub struct Arguments {
     csv: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Grouping {
-    /// Each VM. One with a UUID keeps its row across reboots and migrations
-    Vm,
-    /// Each OpenStack project or KubeVirt namespace
-    Project,
-}
-
 /// Seconds since 1970.
 fn time(text: &str) -> Result<u64, &'static str> {
     let text = text.trim();
@@ -66,16 +47,6 @@ fn time(text: &str) -> Result<u64, &'static str> {
     let time = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     (time.map(|time| time.as_secs()))
         .ok_or("give a time ago such as 12h or 30d, or in UTC 2026-11-01 or 2026-11-01T08:00:00")
-}
-
-fn date(seconds: u64) -> String {
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
-}
-
-struct Row {
-    names: Vec<String>,
-    amounts: Vec<Option<Amount>>,
-    missing: Vec<Stretch>,
 }
 
 /// Prints what was used in the period.
@@ -139,122 +110,4 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// The heads of the names, and the rows. Those with the most CPU time come first.
-fn group(mut vms: Vec<Usage>, by: Grouping) -> (&'static [&'static str], Vec<Row>) {
-    vms.sort_by(|a, b| {
-        a.start_time
-            .unwrap_or(0.0)
-            .total_cmp(&b.start_time.unwrap_or(0.0))
-    });
-    let mut rows = BTreeMap::<_, Row>::new();
-    for vm in vms {
-        let first = |labels: &[&str]| {
-            let mut found = labels.iter().filter_map(|label| vm.names.get(*label));
-            found.next().cloned().unwrap_or_default()
-        };
-        let name = first(&["vm"]);
-        let project = first(&["project", "vm_namespace"]);
-        let started = vm
-            .start_time
-            .map(|at| date(crate::record::whole(at).unsigned_abs()));
-        let (id, names) = match by {
-            Grouping::Vm => {
-                let id = first(&["uuid", "vm_id"]);
-                (
-                    [name.clone(), id.clone()],
-                    vec![name, project, started.unwrap_or_default(), id],
-                )
-            }
-            Grouping::Project => {
-                let id = first(&["project_id"]);
-                ([project.clone(), id.clone()], vec![project, id])
-            }
-        };
-        let amounts = vm.amounts;
-        let Some(row) = rows.get_mut(&id) else {
-            rows.insert(
-                id,
-                Row {
-                    names,
-                    amounts,
-                    missing: vm.missing,
-                },
-            );
-            continue;
-        };
-        row.missing.extend(vm.missing);
-        for (sum, more) in row.amounts.iter_mut().zip(amounts) {
-            let is_partial = sum.is_some() != more.is_some();
-            *sum = sum.iter().chain(&more).copied().reduce(|a, b| Amount {
-                value: a.value + b.value,
-                is_estimate: a.is_estimate || b.is_estimate,
-            });
-            if let Some(sum) = sum {
-                sum.is_estimate |= is_partial;
-            }
-        }
-    }
-    let mut rows: Vec<_> = rows.into_values().collect();
-    let cpu = |row: &Row| row.amounts[0].unwrap_or_default().value;
-    rows.sort_by(|a, b| cpu(b).total_cmp(&cpu(a)));
-    match by {
-        Grouping::Vm => (&["vm", "project", "started", "id"], rows),
-        Grouping::Project => (&["project", "id"], rows),
-    }
-}
-
-fn table(heads: &[&str], rows: &[Row]) -> Table {
-    let mut table = Table::new("<".repeat(heads.len()) + &">".repeat(FIGURES.len()));
-    let heads = heads.iter().map(|head| head.to_uppercase());
-    table.row(&Vec::from_iter(
-        heads.chain(FIGURES.map(|(_, head, _)| head.into())),
-    ));
-    for row in rows {
-        let names = (row.names.iter()).map(|name| if name.is_empty() { "-" } else { name }.into());
-        let amounts = row.amounts.iter().map(|amount| match amount {
-            Some(amount) => format!(
-                "{}{}",
-                if amount.is_estimate { "~" } else { "" },
-                si(amount.value)
-            ),
-            None => "-".into(),
-        });
-        table.row(&Vec::from_iter(names.chain(amounts)));
-    }
-    table
-}
-
-fn write_csv(heads: &[&str], rows: &[Row]) -> io::Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    let columns = FIGURES.map(|(column, _, _)| column);
-    csv.write_record(
-        heads
-            .iter()
-            .chain(&columns)
-            .chain(&["estimates", "version", "missing"]),
-    )?;
-    for row in rows {
-        let names = row.names.iter().map(|name| escape_formula(name));
-        let figures = || columns.into_iter().zip(&row.amounts);
-        let amounts = figures().map(|(column, amount)| {
-            let digits = if column.ends_with("_seconds") { 3 } else { 0 };
-            amount.map_or(String::new(), |amount| format!("{:.digits$}", amount.value))
-        });
-        let estimates =
-            figures().filter(|(_, amount)| amount.is_some_and(|amount| amount.is_estimate));
-        let estimates = Vec::from_iter(estimates.map(|(column, _)| column)).join(" ");
-        let missing = row
-            .missing
-            .iter()
-            .map(|&(from, to)| format!("{}/{}", date(from), date(to)));
-        let missing = Vec::from_iter(missing).join(" ");
-        csv.write_record(
-            names
-                .chain(amounts)
-                .chain([estimates, CSV_VERSION.into(), missing]),
-        )?;
-    }
-    io::stdout().write_all(&csv.into_inner().map_err(io::Error::other)?)
 }

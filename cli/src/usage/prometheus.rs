@@ -53,7 +53,7 @@ impl Prometheus<'_> {
 
     /// At `end`, and every `step` before it, `count` times in all.
     pub fn range(&self, query: &str, end: u64, step: u64, count: u64) -> Result<Vec<Series>> {
-        let start = end - (count - 1) * step;
+        let start = end.saturating_sub((count - 1) * step);
         let fields = [
             format!("query={query}"),
             format!("start={start}"),
