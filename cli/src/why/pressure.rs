@@ -28,11 +28,11 @@ fn memory_limit(vm: &Vm) -> Option<&Limit> {
 }
 
 /// Its limit on IO, unless the VMs under that limit moved too little to be held up for so long.
-fn io_limit<'a>(window: &Window, vm: &'a Vm) -> Option<&'a Limit> {
+fn io_limit<'a>(all: &[Vm], vm: &'a Vm) -> Option<&'a Limit> {
     let limit = settings(vm).io_limit.as_ref()?;
     let stalled_seconds = io_without_swap_ns(vm.pressure.value()?) as f64 / 1e9;
     let mut disks = Vec::new();
-    for other in window.vms() {
+    for other in all {
         if settings(other).io_limit.as_ref() == Some(limit) {
             disks.extend(other.disks.iter().map(|disk| disk.io.value()));
         }
@@ -79,7 +79,7 @@ pub fn causes(window: &Window, vm: &Vm) -> Vec<Cause> {
         ),
     };
     let memory = Cause::new("memory", Some(vm), share(pressure.memory_ns), text, remedy);
-    let (text, remedy) = match io_limit(window, vm) {
+    let (text, remedy) = match io_limit(window.vms(), vm) {
         Some(limit) => {
             let Limit { file, value } = limit;
             let text = format!("it waited for disks, under the limit \"{value}\" in {file}");
@@ -110,7 +110,7 @@ pub fn of_host(window: &Window) -> Vec<Cause> {
         if memory_limit(vm).is_some() {
             memory_ns = memory_ns.saturating_sub(own.memory_ns);
         }
-        if io_limit(window, vm).is_some() {
+        if io_limit(window.vms(), vm).is_some() {
             io_ns = io_ns.saturating_sub(io_without_swap_ns(&own));
         }
     }
@@ -169,4 +169,55 @@ fn relieve_disks(window: &Window, victim: Option<&Vm>) -> Remedy {
         heaviest.identity.name
     );
     (advice, commands::migrate(heaviest))
+}
+
+#[cfg(test)]
+mod tests {
+    use vpapi_snapshot::{Device, Seen, Settings};
+
+    use super::*;
+
+    /// A VM that was stalled for a second on memory, and for another on disks.
+    fn stalled(used_bytes: u64, read_bytes: u64) -> Vm {
+        let limit = |value: &str| {
+            Some(Limit {
+                file: String::new(),
+                value: value.into(),
+            })
+        };
+        let disk = Device {
+            name: "vda".into(),
+            source: "vmm".into(),
+            estimate: false,
+            stale: false,
+            io: Seen::Value(DiskIo {
+                read_bytes,
+                ..DiskIo::default()
+            }),
+        };
+        Vm {
+            pressure: Seen::Value(Pressure {
+                cpu_ns: 0,
+                memory_ns: 1_000_000_000,
+                io_ns: 2_000_000_000,
+            }),
+            disks: vec![disk],
+            settings: Some(Settings {
+                memory_limit: limit("1000"),
+                memory_under_limit_bytes: Some(used_bytes),
+                io_limit: limit("8:0 rbps=1000 wbps=max riops=max wiops=max"),
+                ..Settings::default()
+            }),
+            ..Vm::default()
+        }
+    }
+
+    #[test]
+    fn only_a_limit_that_is_reached_is_blamed() {
+        for (amount, is_blamed) in [(990, true), (100, false)] {
+            let all = [stalled(amount, amount)];
+            assert_eq!(memory_limit(&all[0]).is_some(), is_blamed);
+            assert_eq!(io_limit(&all, &all[0]).is_some(), is_blamed);
+        }
+    }
 }

@@ -136,3 +136,32 @@ fn a_comparison_names_the_function_and_the_cause() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_machine_with_fewer_cpus_is_not_called_slower() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let write = |name, json: Value| std::fs::write(folder.path().join(name), json.to_string());
+    for (name, seconds) in [("a.json", 2), ("b.json", 4)] {
+        let mut record: Value = serde_json::from_str(&record(seconds, "memory"))?;
+        record["runs"][0]["values"]["peak_cpu_percent"] =
+            serde_json::json!({"value": 200, "source": "kernel"});
+        write(name, record)?;
+    }
+    for (name, threads, gigabytes) in [("large", 64, 200.0), ("small", 8, 25.0), ("slow", 64, 25.0)]
+    {
+        let mut probe: Value =
+            serde_json::from_str(&probe(gigabytes).replace("triad_", "triad_all_"))?;
+        probe["threads"] = threads.into();
+        write(name, probe)?;
+    }
+    for (other, is_slower) in [("small", false), ("slow", true)] {
+        let line = format!("compare a.json b.json --probes large {other}");
+        let output = stdout(&mut vpapi_in(&folder, &line)?)?;
+        assert_eq!(
+            output.contains("Memory is slower here"),
+            is_slower,
+            "{output}"
+        );
+    }
+    Ok(())
+}
