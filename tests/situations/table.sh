@@ -40,6 +40,6 @@ situation 'NumPy with a BLAS without AVX' user_time products 'OPENBLAS_CORETYPE=
 situation 'dd with synchronous writes' disk \
   'measure dd if=data of=copy bs=16k' 'measure dd if=data of=copy bs=16k oflag=dsync'
 situation 'sort under a memory limit, with swap' memory_limit \
-  'measure sort -S 400M short-numbers' 'add_swap; memory_limit 80M; measure sort -S 400M short-numbers'
+  'measure sort -S 400M short-numbers' 'add_swap; memory_limit 100M; measure sort -S 400M short-numbers'
 situation 'pigz with one thread and more input' 'fewer_threads,user_time|user_time,fewer_threads' \
   'measure pigz -c data' 'measure pigz -p 1 -c data data'

@@ -2,6 +2,7 @@
 
 use crate::human::with_unit;
 use crate::record::counts::with_common_names;
+use crate::record::names::HUGE_PAGES;
 use crate::record::probe::Probe;
 use crate::record::{Description, Hotspots, Names, Record, Values, mean_of};
 
@@ -14,6 +15,14 @@ pub struct Case<'a> {
     pub probes: Option<&'a [Probe; 2]>,
     /// The runs of both, with common names for their counts.
     runs: [Vec<Values>; 2],
+}
+
+fn mean(runs: &[Values], name: &str) -> Option<f64> {
+    if name == HUGE_PAGES {
+        // A run lacks it if the job's memory was small whenever it was looked at.
+        return mean_of(runs.iter().filter(|run| run.contains_key(name)), name);
+    }
+    mean_of(runs, name)
 }
 
 impl<'a> Case<'a> {
@@ -32,11 +41,11 @@ impl<'a> Case<'a> {
     }
 
     pub fn before(&self, name: &str) -> Option<f64> {
-        mean_of(&self.runs[0], name)
+        mean(&self.runs[0], name)
     }
 
     pub fn now(&self, name: &str) -> Option<f64> {
-        mean_of(&self.runs[1], name)
+        mean(&self.runs[1], name)
     }
 
     /// By how much a figure exceeds the baseline's, or zero if there is no baseline.
@@ -74,4 +83,11 @@ impl<'a> Case<'a> {
     pub fn both<T>(&self, setting: impl Fn(&'a Description) -> Option<T>) -> Option<(T, T)> {
         setting(self.baseline?.machine.as_ref()?).zip(setting(self.machine()?))
     }
+}
+
+#[test]
+fn huge_pages_count_from_the_runs_that_have_seen_them() {
+    let seen = serde_json::json!({HUGE_PAGES: {"value": 90, "source": "kernel"}});
+    let runs = [serde_json::from_value(seen).unwrap(), Values::new()];
+    assert_eq!(mean(&runs, HUGE_PAGES), Some(90.0));
 }

@@ -74,6 +74,12 @@ pub fn summary(record: &Record, events: &[String], per_thread: bool) -> String {
         "\n{}{repeats}:\n\n{table}",
         printable(&record.command.join(" "))
     );
+    if let Some(run) = runs.iter().find(|run| run.status != 0) {
+        text += &format!(
+            "\nThe command failed, with status {}. The figures include that run.\n",
+            run.status
+        );
+    }
     if let Some(ranks @ 1..) = runs.iter().map(|run| run.missing_ranks).max()
         && record.job.is_some()
     {

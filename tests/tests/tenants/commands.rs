@@ -23,6 +23,8 @@ fn stat_passes_on_the_status_and_stops_repeating_at_a_failure() -> Result<()> {
             if status == 0 { "out\nout\nout\n" } else { "" }
         );
         assert_says(&output.stderr, &format!("run {runs} of 3"));
+        let failure = format!("The command failed, with status {status}.");
+        assert_eq!(output.stderr.contains(&failure), status != 0, "{output}");
         assert_eq!(record["runs"].as_array().map(Vec::len), Some(runs));
     }
     assert_eq!(fs::read_dir(&folder)?.count(), 1, "a draft was left");
