@@ -50,8 +50,11 @@ pub unsafe fn read<V: Vector>(lines: &[Line]) {
     // SAFETY: a line is a whole number of aligned vectors.
     unsafe {
         let (_, vectors, _) = lines.align_to::<V>();
-        for vector in vectors {
-            std::ptr::read_volatile(vector);
+        // With two streams, the CPU's prefetcher keeps more lines in flight.
+        let (first, second) = vectors.split_at(vectors.len() / 2);
+        for (first, second) in first.iter().zip(second) {
+            std::ptr::read_volatile(first);
+            std::ptr::read_volatile(second);
         }
     }
 }
