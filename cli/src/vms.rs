@@ -114,12 +114,16 @@ fn blame_table(snapshot: &Snapshot) -> String {
     let mut table = Table::of(format!("<{}<", ">".repeat(2 + causes.len())), &[heads]);
     for (vm, blamed) in &vms {
         let all: u64 = blamed.steal_ns.0.values().sum();
-        let share = |ns: u64| format!("{:.0}%", 100.0 * ns as f64 / all.max(1) as f64);
+        let share = |ns: u64, of: u64| format!("{:.0}%", 100.0 * ns as f64 / of.max(1) as f64);
         let mut cells = vec![vm.identity.name.clone()];
         cells.extend(
             [lost_ns(vm, &blamed.steal_ns), blamed.caused_ns].map(|ns| si(ns as f64 / 1e9)),
         );
-        cells.extend(causes.iter().map(|&cause| share(blamed.steal_ns.of(cause))));
+        cells.extend(
+            causes
+                .iter()
+                .map(|&cause| share(blamed.steal_ns.of(cause), all)),
+        );
         let neighbours = blamed.culprits.iter().filter_map(|culprit| {
             let other = snapshot.vms.iter().find(|vm| vm.id == culprit.id)?;
             (other.state == State::Running).then(|| (culprit.steal_ns, other.identity.name.clone()))
@@ -129,13 +133,16 @@ fn blame_table(snapshot: &Snapshot) -> String {
             .iter()
             .map(|(name, process)| (process.steal_ns, format!("the host's {name}")));
         let worst = neighbours.chain(processes).filter(|(ns, _)| *ns > 0).max();
-        cells.extend(worst.map(|(ns, name)| format!("{name} ({})", share(ns))));
+        cells.extend(
+            worst.map(|(ns, name)| format!("{name} ({})", share(ns, blamed.recent_steal_ns))),
+        );
         table.row(&cells);
     }
     let sampled = blame::sampling(Tracing::default(), tracing).map(|note| format!("\nThe {note}."));
     format!(
-        "\nSteal, and the shares of its causes:\n{table}\n\
-         VICTIM: lost to others, per vCPU   CULPRIT: taken from other VMs, per vCPU of theirs{}",
+        "\nSteal while the agent ran, and the shares of its causes:\n{table}\n\
+         VICTIM: lost to others, per vCPU   CULPRIT: taken from other VMs, per vCPU of theirs\n\
+         WORST NEIGHBOUR: with its share of the steal since the agent last started{}",
         sampled.unwrap_or_default()
     )
 }

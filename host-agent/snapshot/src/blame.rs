@@ -71,6 +71,9 @@ impl StealByCause {
 pub struct Blame {
     /// The causes add up to its steal in that time.
     pub steal_ns: StealByCause,
+    /// Its steal since this agent started. `culprits` and `host_processes` go no further back.
+    #[serde(default)]
+    pub recent_steal_ns: u64,
     /// The running VMs among [`StealCause::OtherVms`]. The worst of late comes first.
     pub culprits: Vec<Culprit>,
     /// The worst parts of [`StealCause::Host`] of late, by the name of the process. The names are untrusted.

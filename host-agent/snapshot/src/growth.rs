@@ -130,7 +130,7 @@ totals! {
     TimedExits: count, host_ns;
     DiskIo: read_bytes, write_bytes, read_ops, write_ops, read_ns, write_ns;
     NetIo: rx_bytes, tx_bytes, rx_packets, tx_packets, rx_dropped, tx_dropped;
-    Blame: steal_ns, culprits, host_processes, caused_ns, waits;
+    Blame: steal_ns, recent_steal_ns, culprits, host_processes, caused_ns, waits;
     StealByCause: 0;
     Culprit [id]: steal_ns;
     HostProcess: steal_ns;

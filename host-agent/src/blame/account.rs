@@ -196,6 +196,7 @@ impl Account {
                 .iter()
                 .map(|(name, (process, _))| (name.clone(), *process))
                 .collect(),
+            recent_steal_ns: self.steal_ns.0.values().sum(),
             caused_ns: self.caused_ns,
             waits: self.waits,
         }

@@ -1,6 +1,6 @@
 //! The commands of the manual's walk-throughs give the answers that the pages promise.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use vpapi_lab::{Arch, Cmd};
 use vpapi_tests::{Places, Target, checkout, host_spec, stage, stdout};
 
@@ -77,13 +77,22 @@ fn an_operator_finds_the_noisy_neighbour() -> Result<()> {
     let _vms = lab.host.spawn(Cmd::sh(
         "cp tiny_vmm qemu-kvm; ./qemu-kvm -name web & exec ./qemu-kvm -name batch -smp 4",
     ))?;
-    let output = lab.host.check(Cmd::sh(format!(
-        "set -e\n{}",
-        commands("noisy-neighbour.md")?
-    )))?;
-    println!("{output}");
-    assert_says(&output, "the VM batch had its CPUs");
-    let victim = output.lines().rfind(|line| line.starts_with("  web "));
-    assert_says(victim.unwrap_or_default(), " batch (");
+    // The second agent takes over the totals of the first.
+    for _ in 0..2 {
+        let output = lab.host.check(Cmd::sh(format!(
+            "set -e\n{}\nwait",
+            commands("noisy-neighbour.md")?
+        )))?;
+        println!("{output}");
+        assert_says(&output, "the VM batch had its CPUs");
+        let victim = output.lines().rfind(|line| line.starts_with("  web "));
+        let (_, share) = victim
+            .and_then(|line| line.split_once(" batch ("))
+            .context("batch is not named")?;
+        assert!(
+            share.trim_end_matches("%)").parse::<u32>()? >= 90,
+            "{output}"
+        );
+    }
     Ok(())
 }
