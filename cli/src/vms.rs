@@ -142,7 +142,7 @@ fn blame_table(snapshot: &Snapshot) -> String {
     format!(
         "\nSteal while the agent ran, and the shares of its causes:\n{table}\n\
          VICTIM: lost to others, per vCPU   CULPRIT: taken from other VMs, per vCPU of theirs\n\
-         WORST NEIGHBOUR: with its share of the steal since the agent last started{}",
+         WORST NEIGHBOUR: its share goes back no further than the agent's latest start{}",
         sampled.unwrap_or_default()
     )
 }

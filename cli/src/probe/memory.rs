@@ -13,7 +13,8 @@ use crate::record::Description;
 const LINE: usize = size_of::<Line>();
 /// The working set is so many times the largest caches, within these bytes.
 const BEYOND_CACHES: usize = 8;
-const WORKING_SET: [usize; 2] = [384 << 20, 2 << 30];
+const MIN_WORKING_SET: usize = 384 << 20;
+const MAX_WORKING_SET: usize = 2 << 30;
 /// So many lines are streamed between two readings of the clock.
 const BATCH: usize = 16 << 10;
 /// More pages than any TLB holds. A line of each fits into the L2 cache.
@@ -25,7 +26,7 @@ pub fn working_set(machine: &Description) -> usize {
     let kib: usize = size.trim_end_matches('K').parse().unwrap_or(0);
     let cpus = Topology::read("/".as_ref()).0;
     let caches = std::collections::BTreeSet::from_iter(cpus.values().map(|cpu| cpu.cache)).len();
-    let wanted = (BEYOND_CACHES * caches * (kib << 10)).clamp(WORKING_SET[0], WORKING_SET[1]);
+    let wanted = (BEYOND_CACHES * caches * (kib << 10)).clamp(MIN_WORKING_SET, MAX_WORKING_SET);
     let limits = [machine.memory_bytes, machine.memory_limit_bytes];
     let limit = limits
         .into_iter()
