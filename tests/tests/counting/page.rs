@@ -35,11 +35,12 @@ fn check(reading: &Measured) -> Result<()> {
 
 #[test]
 fn a_read_takes_one_exit() -> Result<()> {
-    let (_host, guest, _agent) = boot(&["cost", "traced"])?;
+    let (_host, guest, _agent) = boot(&["cost", "traced", "priority"])?;
     // A mean includes whatever else the host and the guest do in its tenth of a second.
     let mut runs = Vec::new();
-    for _ in 0..3 {
-        let cmd = command("cost perf::INSTRUCTIONS perf::CYCLES");
+    for _ in 0..5 {
+        // Each preemption by one of the guest's kernel threads would add a round trip.
+        let cmd = Cmd::sh("./priority first $$; exec ./cost perf::INSTRUCTIONS perf::CYCLES");
         let cmd = cmd.env("PAPI_EVENTS", "perf::INSTRUCTIONS,perf::CYCLES");
         runs.push(Costs::parse(&guest.check(cmd.brokered())?)?);
     }
@@ -53,7 +54,8 @@ fn a_read_takes_one_exit() -> Result<()> {
             means.push(costs.of(call).context(call)?.mean);
         }
         means.sort_unstable();
-        assert!(means[1] <= most, "{call}: {means:?}");
+        println!("{call}: {means:?}");
+        assert!(means[2] <= most, "{call}: {means:?}");
     }
     let slowdown = reads_around_functions(&guest, Cmd::brokered)?;
     assert!(slowdown <= SLOWDOWN, "{slowdown}");

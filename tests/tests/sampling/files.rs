@@ -107,7 +107,10 @@ fn a_recording_that_was_killed_opens() -> Result<()> {
     let folder = folder_with(&Program::new("sampled"))?;
     let folder = folder.path();
     let file = folder.join("perf.data");
-    let mut record = vpapi(folder, &format!("{RECORD} -- ./sampled 1000000000000000"))?;
+    // Each CPU's records are written in turn, so after a migration a cut could keep samples and lose their mappings.
+    let cpu = rustix::thread::sched_getcpu();
+    let line = format!("{RECORD} -- taskset -c {cpu} ./sampled 1000000000000000");
+    let mut record = vpapi(folder, &line)?;
     let mut record = record.process_group(0).stdout(Stdio::null()).spawn()?;
     // The header has the size of the records, and gets it only once they are written.
     let recorded = || {
