@@ -161,10 +161,14 @@ fn check(situation: &Situation) -> Result<()> {
     }
     match situation.id {
         "exits" => assert!(first["text"].to_string().contains("cpuid")),
-        "overcommitted" => assert_eq!(
-            Vec::from_iter(causes(&host, "")?.iter().map(|cause| &cause["id"])),
-            ["overcommitted"]
-        ),
+        "overcommitted" => {
+            let mut of_host = causes(&host, "")?;
+            println!("the host's causes: {of_host:?}");
+            // The agent shares a CPU with the VMs here, and its snapshots fill much of so short a window.
+            of_host.retain(|cause| cause["id"] != "agent");
+            let ids = Vec::from_iter(of_host.iter().map(|cause| &cause["id"]));
+            assert_eq!(ids, ["overcommitted"]);
+        }
         _ => {}
     }
     Ok(())
