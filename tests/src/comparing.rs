@@ -26,6 +26,8 @@ pub struct Work {
 
 /// Run records from the lab, in a folder outside it.
 pub struct Records<'a> {
+    /// How many runs each record has.
+    pub repeats: u32,
     lab: &'a Places,
     folder: TempDir,
 }
@@ -37,12 +39,16 @@ impl<'a> Records<'a> {
         lab.host.put(&job)?;
         lab.plain.put(&job)?;
         let folder = tempfile::tempdir()?;
-        Ok(Self { lab, folder })
+        Ok(Self {
+            repeats: 3,
+            lab,
+            folder,
+        })
     }
 
-    /// Runs the job three times under `vpapi stat`, and keeps the record as `file`.
+    /// Runs the job under `vpapi stat`, and keeps the record as `file`.
     pub fn take(&self, file: &str, place: Place, work: Work) -> Result<()> {
-        let line = format!("vpapi stat -r 3 -o {file} -- job");
+        let line = format!("vpapi stat -r {} -o {file} -- job", self.repeats);
         let (machine, cmd) = self.lab.at(place, &line);
         let cmd = cmd.env("JOB_INSTRUCTIONS", work.instructions.to_string());
         let cmd = cmd.env("JOB_SQUARE_ROOTS", work.square_roots.to_string());

@@ -20,7 +20,9 @@ const WORK: Work = Work {
 #[ignore = "slow: run by make test-slow"]
 fn planted_slowdowns_are_put_down_to_their_causes() -> Result<()> {
     let lab = Places::boot(&[])?;
-    let records = Records::new(&lab)?;
+    let mut records = Records::new(&lab)?;
+    // Under steal, one long wait behind a task of the guest's moves a mean of three by two points.
+    records.repeats = 8;
     let take = |file, work| records.take(file, Place::Broker, work);
     // The first writes to the disk are the slowest.
     take(
