@@ -37,6 +37,11 @@ fn io_limit<'a>(all: &[Vm], vm: &'a Vm) -> Option<&'a Limit> {
             disks.extend(other.disks.iter().map(|disk| disk.io.value()));
         }
     }
+    // A stall with no bytes to show for it means IO that the agent does not see.
+    let has_moved = |io: &&DiskIo| io.read_bytes > 0 || io.write_bytes > 0;
+    if !disks.iter().flatten().any(has_moved) {
+        return Some(limit);
+    }
     let may_be_reached = |(key, rate): (&str, &str)| {
         let Ok(rate) = rate.parse::<f64>() else {
             return false;
@@ -48,7 +53,7 @@ fn io_limit<'a>(all: &[Vm], vm: &'a Vm) -> Option<&'a Limit> {
             _ => io.write_ops,
         };
         let moved: Option<u64> = disks.iter().map(|io| of_disk((*io)?)).sum();
-        disks.is_empty() || moved.is_none_or(|moved| moved as f64 >= rate * stalled_seconds / 2.0)
+        moved.is_none_or(|moved| moved as f64 >= rate * stalled_seconds / 2.0)
     };
     let mut rates = limit
         .value
@@ -219,5 +224,7 @@ mod tests {
             assert_eq!(memory_limit(&all[0]).is_some(), is_blamed);
             assert_eq!(io_limit(&all, &all[0]).is_some(), is_blamed);
         }
+        let unseen = [stalled(0, 0)];
+        assert!(io_limit(&unseen, &unseen[0]).is_some());
     }
 }
