@@ -16,13 +16,18 @@ pub fn begin() -> MutexGuard<'static, ()> {
 
 /// Waits until no thread is traced. That lasts for as long as the guard.
 pub fn suspend() -> MutexGuard<'static, ()> {
-    *lock(&WAITING_SINCE) = Some(Instant::now());
-    let guard = lock(&TRACING);
-    *lock(&WAITING_SINCE) = None;
-    guard
+    wait_for_tracer(|| lock(&TRACING))
 }
 
-/// Whether the tracer has held up [`suspend`] for a second, and must let go of a blocked thread.
+/// Calls `wait`, and keeps a traced thread that is blocked from holding that up for ever.
+pub fn wait_for_tracer<T>(wait: impl FnOnce() -> T) -> T {
+    *lock(&WAITING_SINCE) = Some(Instant::now());
+    let outcome = wait();
+    *lock(&WAITING_SINCE) = None;
+    outcome
+}
+
+/// Whether the tracer has held up another thread for a second, and must let go of a blocked thread.
 #[cfg(target_arch = "x86_64")]
 pub fn must_end() -> bool {
     lock(&WAITING_SINCE).is_some_and(|since| since.elapsed().as_secs() >= 1)

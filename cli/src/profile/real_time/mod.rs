@@ -149,8 +149,7 @@ impl Running {
     pub fn stop(self, end: Instant) -> io::Result<Option<String>> {
         // If the thread has ended already, it has an error to give.
         let _ = self.end.send(end);
-        // It may be waiting for a traced thread that is blocked.
-        drop(tracing::suspend());
-        (self.thread.join()).map_err(|_| io::Error::other("the profiler's thread failed"))?
+        let outcome = tracing::wait_for_tracer(|| self.thread.join());
+        outcome.map_err(|_| io::Error::other("the profiler's thread failed"))?
     }
 }
