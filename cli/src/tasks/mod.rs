@@ -9,5 +9,5 @@ pub use self::budget::Budget;
 pub use self::call::Call;
 pub use self::sleep::Sleep;
 #[cfg(target_arch = "x86_64")]
-pub use self::sleep::socket_protocol;
+pub use self::sleep::{is_fifo, socket_protocol};
 pub use self::tree::{Tree, process_folder, thread_folder};

@@ -172,7 +172,6 @@ impl Sleep {
     }
 }
 
-/// It asks no file server, which may be just what the job is waiting for.
 /// Such as `TCPv6`, for a link in a task's `fd`. It is empty if that is no socket.
 pub fn socket_protocol(descriptor: &Path) -> String {
     let mut name = [0; 32];
@@ -180,7 +179,13 @@ pub fn socket_protocol(descriptor: &Path) -> String {
     String::from_utf8_lossy(&name[..length.unwrap_or(0)]).into_owned()
 }
 
-fn is_fifo(path: &str) -> bool {
-    let file = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
+/// It asks no file server, which may be just what the job is waiting for.
+pub fn is_fifo(path: impl AsRef<Path>) -> bool {
+    let file = statx(
+        CWD,
+        path.as_ref(),
+        AtFlags::STATX_DONT_SYNC,
+        StatxFlags::TYPE,
+    );
     file.is_ok_and(|file| FileType::from_raw_mode(file.stx_mode.into()) == FileType::Fifo)
 }

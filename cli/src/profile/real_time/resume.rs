@@ -5,12 +5,12 @@
 
 use std::fs::{self, File};
 use std::mem::offset_of;
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use libc::{iovec, msghdr, user_regs_struct};
 
-use crate::tasks::socket_protocol;
+use crate::tasks::{is_fifo, socket_protocol};
 
 /// The kernel restarts a call with this result, unless a signal's handler runs first.
 const ERESTARTNOHAND: i64 = 514;
@@ -163,7 +163,7 @@ fn may_be_short(registers: &user_regs_struct, folder: &Path) -> bool {
             !is_stream || registers.r10 != u64::from(libc::MSG_WAITALL.cast_unsigned())
         }
         // It fills a pipe once, and does not wait for more room.
-        libc::SYS_sendfile => fs::metadata(descriptor).is_ok_and(|file| file.file_type().is_fifo()),
+        libc::SYS_sendfile => is_fifo(descriptor),
         _ => false,
     }
 }

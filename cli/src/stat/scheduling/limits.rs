@@ -1,9 +1,10 @@
 //! The quotas and memory limits of the control groups that a job has been seen in.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use vpapi_counters::host::{Cgroup, Mount};
+
+use crate::tasks::process_folder;
 
 #[derive(Default)]
 pub struct Groups {
@@ -24,10 +25,8 @@ pub struct Limited {
 impl Groups {
     /// Adds the groups of the process `pid`.
     pub fn follow(&mut self, pid: i32, mounts: &[Mount]) {
-        let process = format!("/proc/{pid}");
-        let of = |controller| {
-            Cgroup::with_controller("/".as_ref(), mounts, Path::new(&process), controller)
-        };
+        let process = process_folder(pid);
+        let of = |controller| Cgroup::with_controller("/".as_ref(), mounts, &process, controller);
         for group in of("cpu") {
             (self.cpu.entry(group)).or_insert_with_key(|group| group.throttled_ns().unwrap_or(0));
         }
