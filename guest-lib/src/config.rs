@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind, Result, Source};
 const FILE: &str = "/etc/vpapi/guest.toml";
 const FILE_LIMIT: u64 = 64 * 1024;
 const DEFAULT_TIMEOUT_MS: u64 = 3000;
+/// The first Linux whose vsock has `MSG_PEEK`.
+const VSOCK_PEEK_SINCE: [u32; 3] = [5, 5, 0];
 
 /// The settings that hold for this process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub struct Config {
     pub timeout: Duration,
     /// Whether to use mark instructions where they exit.
     pub marks: bool,
+    /// The broker is on vsock, and this kernel can peek at that.
+    pub(crate) peeks_at_vsock: bool,
 }
 
 /// A broker's address, and who named it.
@@ -88,13 +92,21 @@ impl Config {
                 )
             })
         });
+        let broker = unless(broker, "none")
+            .map(|(text, origin)| match text.parse() {
+                Ok(address) => Ok(Broker { address, origin }),
+                Err(error) => Err(invalid(&origin, error)),
+            })
+            .transpose()?;
+        let is_vsock = matches!(
+            broker,
+            Some(Broker {
+                address: Address::Vsock { .. },
+                ..
+            })
+        );
         Ok(Self {
-            broker: unless(broker, "none")
-                .map(|(text, origin)| match text.parse() {
-                    Ok(address) => Ok(Broker { address, origin }),
-                    Err(error) => Err(invalid(&origin, error)),
-                })
-                .transpose()?,
+            broker,
             source: unless(source, "auto")
                 .map(|(text, origin)| text.parse().map_err(|error| invalid(&origin, error)))
                 .transpose()?,
@@ -106,6 +118,7 @@ impl Config {
                     return Err(invalid(&origin, format!("{text:?} is neither on nor off")));
                 }
             },
+            peeks_at_vsock: is_vsock && machine.kernel_version() >= VSOCK_PEEK_SINCE,
         })
     }
 }

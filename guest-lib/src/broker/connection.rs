@@ -1,6 +1,6 @@
 //! One blocking connection to the agent. Only explained refusals and `located` allocate.
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use vpapi_protocol::{
     Address, CodecError, Frame, Hello, Message, Refusal, RefusalKind, Request, Welcome, encode,
 };
 
+use super::replies::Replies;
 use crate::sys::{fork::Generation, guarded::Guarded};
 use crate::{Config, Error, ErrorKind, Result};
 
@@ -40,6 +41,7 @@ pub(crate) struct Connection {
     generation: Generation,
     timeout: Duration,
     epoch: u64,
+    replies: Replies,
 }
 
 fn broken(cause: &'static str) -> Error {
@@ -104,6 +106,7 @@ impl Connection {
             generation: Generation::now(),
             timeout,
             epoch: 0,
+            replies: Replies::new(config.peeks_at_vsock),
         };
         let welcome: Welcome = connection.call_as(&Hello::ours(), &mut [0; 1024], explained)?;
         connection.epoch = welcome.epoch;
@@ -159,13 +162,9 @@ impl Connection {
     ) -> Result<T> {
         self.send(request, buffer)?;
         let mut filled = 0;
-        self.persist(|mut socket| match socket.read(&mut buffer[filled..])? {
-            0 if filled < buffer.len() => Err(io::ErrorKind::ConnectionReset.into()),
-            read => {
-                filled += read;
-                Ok(read == 0 || !matches!(Frame::parse(&buffer[..filled]), Ok(None)))
-            }
-        })?;
+        let mut replies = self.replies;
+        self.persist(|socket| replies.receive(socket, buffer, &mut filled))?;
+        self.replies = replies;
         let frame = Frame::parse(&buffer[..filled]).ok().flatten();
         let frame = frame.filter(|frame| frame.size() == filled);
         let reply = frame.and_then(|frame| match frame.tag {
@@ -243,9 +242,8 @@ fn failure(error: &io::Error, timeout: Duration) -> Error {
             // The system's word for a timeout is EAGAIN, which would only confuse.
             return broken(SILENT);
         }
-        (NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected, _) => {
-            "no agent listens at the broker's address, or it hung up"
-        }
+        (NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected, _)
+        | (UnexpectedEof, _) => "no agent listens at the broker's address, or it hung up",
         (PermissionDenied, _) => "this user may not open the broker's socket",
         (_, Some(libc::EAFNOSUPPORT | libc::ENODEV | libc::ENETUNREACH)) => {
             "this guest has no vsock device"

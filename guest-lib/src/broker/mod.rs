@@ -8,6 +8,7 @@ mod link;
 mod meter;
 pub(crate) mod page;
 mod queries;
+mod replies;
 mod sample_stream;
 mod span_counter;
 mod switches;

@@ -35,12 +35,11 @@ fn check(reading: &Measured) -> Result<()> {
 
 #[test]
 fn a_read_takes_one_exit() -> Result<()> {
-    let (_host, guest, _agent) = boot(&["cost", "traced", "priority"])?;
+    let (_host, guest, _agent) = boot(&["cost", "traced"])?;
     // A mean includes whatever else the host and the guest do in its tenth of a second.
     let mut runs = Vec::new();
     for _ in 0..5 {
-        // Each preemption by one of the guest's kernel threads would add a round trip.
-        let cmd = Cmd::sh("./priority first $$; exec ./cost perf::INSTRUCTIONS perf::CYCLES");
+        let cmd = command("cost perf::INSTRUCTIONS perf::CYCLES");
         let cmd = cmd.env("PAPI_EVENTS", "perf::INSTRUCTIONS,perf::CYCLES");
         runs.push(Costs::parse(&guest.check(cmd.brokered())?)?);
     }
@@ -82,7 +81,7 @@ fn signals_forks_and_many_threads_leave_the_counts_right() -> Result<()> {
 #[test]
 fn a_thread_that_keeps_its_vcpu_is_exact_without_perf_and_needs_no_request_for_steal() -> Result<()>
 {
-    let (host, guest, _agent) = boot(&["count", "page", "priority"])?;
+    let (host, guest, _agent) = boot(&["count", "page"])?;
     guest.sysctl("kernel.perf_event_paranoid", 3)?;
     let count = command("count -q -n 2000000 -r 100000");
     let reading = Measured::first(&guest, count.brokered().unprivileged())?;
@@ -90,9 +89,7 @@ fn a_thread_that_keeps_its_vcpu_is_exact_without_perf_and_needs_no_request_for_s
     reading.assert_allows(21 * OWN_COST);
 
     let time = || -> Result<(u64, u32)> {
-        // At the usual priority, the guest's kernel threads preempt it up to a hundred times.
-        let alone = Cmd::sh("./priority first $$; exec ./page time");
-        let output = guest.check(alone.brokered())?;
+        let output = guest.check(command("page time").brokered())?;
         let (ran_ns, sleeps) = output.trim().split_once(' ').context("no figures")?;
         println!("200 ms of work: {ran_ns} ns, with {sleeps} round trips");
         Ok((ran_ns.parse()?, sleeps.parse()?))
