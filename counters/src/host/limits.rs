@@ -27,9 +27,10 @@ impl Cgroup {
 
     /// The time in one of its files of CPU statistics.
     fn throttled_ns_in(&self, file: &str) -> Option<u64> {
-        match self.keyed(file, "throttled_usec") {
+        let statistics = text::read(&self.file(file)).ok()?;
+        match text::keyed(&statistics, "throttled_usec") {
             Some(microseconds) => microseconds.checked_mul(1000),
-            None => self.keyed(file, "throttled_time"),
+            None => text::keyed(&statistics, "throttled_time"),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Traces the host's scheduler. A CPU that switches too often is traced only part of the time, and
 //! the others are not held back by it.
 
-use std::{io, time::Duration};
+use std::{collections::BTreeSet, io, time::Duration};
 
 use vpapi_counters::{clock, machine::Machine};
 use vpapi_snapshot::Tracing;
@@ -82,13 +82,15 @@ impl Trace {
 
     /// Opens a ring on each CPU that has come online, and closes those of CPUs that have gone.
     fn follow_online_cpus(&mut self) -> io::Result<()> {
-        let online = Machine::this().cpus("online");
-        self.cpus.retain(|cpu| online.contains(&cpu.ring.cpu));
-        let is_new = |number: &u32| self.cpus.iter().all(|cpu| cpu.ring.cpu != *number);
-        let new: Vec<_> = online.into_iter().filter(is_new).collect();
-        if new.is_empty() {
+        let mut without_ring = BTreeSet::from_iter(Machine::this().cpus("online"));
+        if without_ring.is_empty() {
+            return Err(io::Error::other("the list of online CPUs cannot be read"));
+        }
+        self.cpus.retain(|cpu| without_ring.remove(&cpu.ring.cpu));
+        if without_ring.is_empty() {
             return Ok(());
         }
+        let new = Vec::from_iter(without_ring);
         for ring in Ring::open_on(&new, self.ring_bytes)? {
             ring.set_enabled(true);
             self.scheduler.apply(Event {

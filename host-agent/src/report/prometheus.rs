@@ -59,7 +59,7 @@ fn agent(page: &mut Page, agent: &Agent, vms: usize) {
         (("agent_cpu_seconds_total", "CPU time of the agent"), Nano(agent.cpu_ns)),
         (("agent_resident_bytes", "Resident memory of the agent"), Whole(agent.resident_bytes)),
         (("agent_open_descriptors", "Descriptors of whichever of the agent's two processes holds more"), Whole(agent.descriptors)),
-        (("agent_max_descriptors", "Descriptors that each of them may hold"), Whole(agent.descriptor_limit)),
+        (("agent_max_descriptors", "Descriptors that each of the agent's processes may hold"), Whole(agent.descriptor_limit)),
         (("agent_collection_seconds", "How long this scrape's readings took"), Nano(agent.collection_ns)),
         (("agent_reload_failed", "Whether the latest reload was refused"), Whole(agent.reload_failed.into())),
         (("agent_sessions", "Open connections of guests"), Whole(agent.sessions)),

@@ -109,10 +109,11 @@ fn a_profile_ends_while_a_write_that_it_has_stopped_stays_blocked() -> Result<()
             {{ head -c 150M > /dev/null; touch stalled; exec sleep 600; }} < fifo & reader=$!
             {user} dd if=/dev/zero of=fifo bs=200M count=1 & writer=$!
             wait_for_stall='until [ -e stalled ]; do sleep 0.1; done'
-            timeout -s KILL 60 {user} vpapi record --real-time -F 5000 -p $writer -- sh -c \"$wait_for_stall\" && echo ended
-            kill $reader $writer; rm fifo stalled"
+            timeout -s KILL 60 {user} vpapi record --real-time -F 5000 -p $writer -- sh -c \"$wait_for_stall\" || status=$?
+            kill $reader $writer; rm fifo stalled; exit ${{status:-0}}"
         );
-        assert_eq!(stdout(&mut job(folder.path(), &script)?)?, "ended\n");
+        stdout(&mut job(folder.path(), &script)?)?;
+        assert!(folder.path().join("perf.data").exists());
     }
     Ok(())
 }

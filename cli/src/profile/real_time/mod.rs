@@ -24,7 +24,7 @@ use vpapi::internal::perf_data::ChainFile;
 
 use self::capturer::Capturer;
 use self::recorder::{Recorder, Sample};
-use self::threads::Threads;
+use self::threads::{SincePick, Thread, Threads};
 use super::events::REAL_TIME;
 use super::state::State;
 use crate::child::tracing;
@@ -111,17 +111,7 @@ impl Profiler {
                 let mut sample = recorder.unwind(&thread, capture);
                 if took > DELAYED {
                     let since_pick = self.threads.since_pick(&thread);
-                    if since_pick.others_ran > took / 10 {
-                        if took > STALLED {
-                            sample = Sample::without_chain(&thread, State::NotSeen);
-                        }
-                    } else if let Some(State::Kernel(entry)) = sample.state {
-                        let asleep = took.saturating_sub(since_pick.ready);
-                        sample.state = Some(State::Blocked(entry));
-                        recorder.write(&sample, asleep);
-                        since += asleep;
-                        sample.state = Some(State::Kernel(entry));
-                    }
+                    since += write_delay(&mut recorder, &thread, &mut sample, took, &since_pick);
                 }
                 latest = Some(sample);
             }
@@ -142,6 +132,31 @@ impl Profiler {
         recorder.flush(true)?;
         Ok(capturer.refusal)
     }
+}
+
+/// Accounts for a capture that `took` long. If the thread slept in a system call meanwhile, that
+/// time is written as blocked, and returned.
+fn write_delay(
+    recorder: &mut Recorder,
+    thread: &Thread,
+    sample: &mut Sample,
+    took: Duration,
+    since_pick: &SincePick,
+) -> Duration {
+    if since_pick.others_ran > took / 10 {
+        if took > STALLED {
+            *sample = Sample::without_chain(thread, State::NotSeen);
+        }
+        return Duration::ZERO;
+    }
+    let Some(State::Kernel(entry)) = sample.state else {
+        return Duration::ZERO;
+    };
+    let asleep = took.saturating_sub(since_pick.ready);
+    sample.state = Some(State::Blocked(entry));
+    recorder.write(sample, asleep);
+    sample.state = Some(State::Kernel(entry));
+    asleep
 }
 
 impl Running {

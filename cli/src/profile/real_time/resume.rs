@@ -8,13 +8,15 @@ use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use libc::{iovec, msghdr, user_regs_struct};
+use libc::{msghdr, user_regs_struct};
 
 use crate::tasks::{is_fifo, socket_protocol};
 
 /// The kernel restarts a call with this result, unless a signal's handler runs first.
 const ERESTARTNOHAND: i64 = 514;
 const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
+/// The kernel's `UIO_MAXIOV`.
+const MOST_BUFFERS: usize = 1024;
 /// A read of these is never short, unless it is interrupted.
 const ENDLESS_DEVICES: [&str; 4] = ["/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
@@ -80,15 +82,17 @@ fn buffers(registers: &user_regs_struct, memory: &File) -> Option<Vec<Buffer>> {
     };
     let one = |address, length| Some(vec![Buffer { address, length }]);
     let vector = |start: u64, count: u64| {
-        let mut buffers = Vec::new();
-        for index in 0..count {
-            let entry = start + index * size_of::<iovec>() as u64;
-            buffers.push(Buffer {
-                address: word(entry, offset_of!(iovec, iov_base))?,
-                length: word(entry, offset_of!(iovec, iov_len))?,
-            });
-        }
-        Some(buffers)
+        let count = usize::try_from(count)
+            .ok()
+            .filter(|&count| count <= MOST_BUFFERS)?;
+        let mut entries = vec![[[0; 8]; 2]; count];
+        let bytes = entries.as_flattened_mut().as_flattened_mut();
+        memory.read_exact_at(bytes, start).ok()?;
+        let buffer = |[iov_base, iov_len]: [[u8; 8]; 2]| Buffer {
+            address: u64::from_ne_bytes(iov_base),
+            length: u64::from_ne_bytes(iov_len),
+        };
+        Some(entries.into_iter().map(buffer).collect())
     };
     let of_message = |field| word(registers.rsi, field);
     match registers.orig_rax.cast_signed() {

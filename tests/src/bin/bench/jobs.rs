@@ -6,7 +6,7 @@ use vpapi_tests::{Page, Place, Places, table};
 
 type Slowdown = fn(&Places) -> Result<f64>;
 
-const ROWS: [(&str, Slowdown); 9] = [
+const ROWS: [(&str, Slowdown); 10] = [
     ("stat on 70 ms of barriers, brokered", |lab| {
         stat_on_barriers(&lab.plain, "--", 4000)
     }),
@@ -28,6 +28,9 @@ const ROWS: [(&str, Slowdown); 9] = [
     ("the same on bare metal", |lab| {
         set_in_ping_pong(lab, Place::Bare)
     }),
+    ("the same on a vPMU", |lab| {
+        set_in_ping_pong(lab, Place::Vpmu)
+    }),
     (
         "a brokered set, beside an exit every 10,000 instructions",
         set_beside_exits,
@@ -39,12 +42,13 @@ const ROWS: [(&str, Slowdown); 9] = [
 ];
 
 /// How each of those rows begins in the manual.
-const IN_PAGE: [&str; 9] = [
+const IN_PAGE: [&str; 10] = [
     "Brokered vpapi stat, on",
     "The same for",
     "70 ms",
     "70 ms",
     "The same in",
+    "One thread",
     "One thread",
     "One thread",
     "A brokered set",
