@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::{host::text, steal};
@@ -280,6 +281,13 @@ impl Machine {
     pub fn cpus(&self, which: &str) -> Vec<u32> {
         let list = self.list(&format!("sys/devices/system/cpu/{which}"));
         list.into_iter().map(u32::from).collect()
+    }
+
+    /// A number that changes each time `cpu` comes online. It is the inode of the CPU's `topology`,
+    /// which the kernel removes when the CPU goes offline.
+    pub fn hotplug_generation(&self, cpu: u32) -> Option<u64> {
+        let topology = format!("sys/devices/system/cpu/cpu{cpu}/topology");
+        Some(self.root.join(topology).metadata().ok()?.ino())
     }
 
     /// The CPUs that are online, and those that are next to come online. A VM may list hundreds as

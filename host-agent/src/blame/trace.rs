@@ -1,7 +1,7 @@
 //! Traces the host's scheduler. A CPU that switches too often is traced only part of the time, and
 //! the others are not held back by it.
 
-use std::{collections::BTreeSet, io, time::Duration};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use vpapi_counters::{clock, machine::Machine};
 use vpapi_snapshot::Tracing;
@@ -23,6 +23,8 @@ pub struct Trace {
     pub totals: Tracing,
     config: BlameConfig,
     cpus: Vec<Cpu>,
+    /// When the online CPUs were last listed.
+    cpus_listed: u64,
     ring_bytes: usize,
     /// Those that were too recent at the previous reading: another ring may get earlier ones.
     events: Vec<Event>,
@@ -32,6 +34,8 @@ pub struct Trace {
 
 struct Cpu {
     ring: Ring,
+    /// As it was before the ring was opened.
+    hotplug_generation: Option<u64>,
     state: State,
     /// Its switches in a second, when it was last traced.
     rate: u64,
@@ -72,6 +76,7 @@ impl Trace {
             totals: Tracing::default(),
             config,
             cpus: Vec::new(),
+            cpus_listed: 0,
             ring_bytes,
             events: Vec::new(),
             read: clock::perf(),
@@ -81,16 +86,26 @@ impl Trace {
     }
 
     /// Opens a ring on each CPU that has come online, and closes those of CPUs that have gone.
+    /// A ring stays silent for ever once its CPU has been offline, however briefly.
     fn follow_online_cpus(&mut self) -> io::Result<()> {
-        let mut without_ring = BTreeSet::from_iter(Machine::this().cpus("online"));
+        self.cpus_listed = self.read;
+        let machine = Machine::this();
+        let mut without_ring = BTreeMap::new();
+        for cpu in machine.cpus("online") {
+            without_ring.insert(cpu, machine.hotplug_generation(cpu));
+        }
         if without_ring.is_empty() {
             return Err(io::Error::other("the list of online CPUs cannot be read"));
         }
-        self.cpus.retain(|cpu| without_ring.remove(&cpu.ring.cpu));
+        self.cpus
+            .retain(|cpu| without_ring.get(&cpu.ring.cpu) == Some(&cpu.hotplug_generation));
+        for cpu in &self.cpus {
+            without_ring.remove(&cpu.ring.cpu);
+        }
         if without_ring.is_empty() {
             return Ok(());
         }
-        let new = Vec::from_iter(without_ring);
+        let new = Vec::from_iter(without_ring.keys().copied());
         for ring in Ring::open_on(&new, self.ring_bytes)? {
             ring.set_enabled(true);
             self.scheduler.apply(Event {
@@ -99,6 +114,7 @@ impl Trace {
                 change: Change::Traced(true),
             });
             self.cpus.push(Cpu {
+                hotplug_generation: without_ring[&ring.cpu],
                 ring,
                 state: State::Traced,
                 rate: 0,
@@ -167,7 +183,9 @@ impl Trace {
     /// Catches up, and pauses or resumes each CPU. Returns when to call it again.
     pub fn advance(&mut self) -> Duration {
         self.catch_up();
-        if let Err(error) = self.follow_online_cpus() {
+        if self.read - self.cpus_listed >= SECOND_NS
+            && let Err(error) = self.follow_online_cpus()
+        {
             tracing::debug!(%error, "cannot trace a new CPU");
         }
         let now = self.read;

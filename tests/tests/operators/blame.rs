@@ -126,6 +126,40 @@ fn each_vm_and_the_host_get_their_planted_share_and_only_the_right_alerts_fire()
 }
 
 #[test]
+#[ignore = "slow: run by make test-slow"]
+fn a_cpu_that_comes_online_is_traced() -> Result<()> {
+    const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
+    let host = Host::boot(HostSpec {
+        cpus: 4,
+        ..host_spec(Arch::Amd64, &["tiny_vmm"])?
+    })?;
+    host.write(ONLINE, "0")?;
+    let _agent = host.start_agent(CONFIG)?;
+    // First the CPU is new to the agent, and then it is one that had a ring before.
+    for name in ["first", "second"] {
+        host.write(ONLINE, "1")?;
+        let vmm = format!("{AS_QEMU}; exec taskset -c 1 ./qemu-kvm -name {name} -smp 1");
+        let mut vmm = host.spawn(Cmd::sh(vmm))?;
+        vmm.wait_for("ready")?;
+        let mut rival = host.spawn(Cmd::sh(format!("exec taskset -c 1 {SPIN}")))?;
+        let after_a_second = || {
+            host.check(command("sleep 1"))?;
+            let now = snapshot(&host)?;
+            let steal_ns = vm(&now, name)?.time.value().context("no time")?.steal_ns;
+            anyhow::Ok((steal_ns, blame(&now, name)?.steal_ns.of(Host)))
+        };
+        after_a_second()?;
+        let (steal_before, blamed_before) = after_a_second()?;
+        let (steal, blamed) = after_a_second()?;
+        assert_near(name, blamed - blamed_before, steal - steal_before, 5.0);
+        vmm.kill()?;
+        rival.kill()?;
+        host.write(ONLINE, "0")?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_tenant_learns_whether_its_quota_its_neighbours_or_the_host_took_its_cpu() -> Result<()> {
     let mut lab = Places::boot_with(host_spec(Arch::Amd64, &["planted", "tiny_vmm"])?)?;
     let host = &lab.host;

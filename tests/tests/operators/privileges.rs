@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use vpapi_lab::Cmd;
-use vpapi_tests::{LocalAgent, Place, Places, checkout, command, http_get};
+use vpapi_tests::{LocalAgent, Measured, Place, Places, checkout, command, http_get};
 
 use crate::support::scrape;
 
@@ -105,5 +105,32 @@ fn the_units_own_commands_make_a_failed_reload_raise_its_alert() -> Result<()> {
         "{output}"
     );
     assert!(scrape(&lab.host)?.contains("\nvpapi_agent_reload_failed 1\n"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run by make test-slow"]
+fn a_stuck_broker_leaves_the_metrics_and_serves_again_when_it_wakes() -> Result<()> {
+    let mut lab = Places::boot(&["count"])?;
+    lab.agent.kill()?;
+    lab.agent = lab.host.start_agent("version = 1\n[metrics]")?;
+    let signal_broker = |signal: &str| {
+        let main = lab.agent.pid();
+        let script = format!("kill -{signal} $(cat /proc/{main}/task/*/children)");
+        lab.host.check(Cmd::sh(script))
+    };
+    let count = || {
+        let (guest, job) = lab.at(Place::Broker, "count -n 2000000");
+        Measured::first(guest, job)
+    };
+    signal_broker("STOP")?;
+    let error = count().expect_err("a stopped broker has counted");
+    assert!(
+        error.to_string().contains("did not answer in time"),
+        "{error}"
+    );
+    assert!(scrape(&lab.host)?.contains("\nvpapi_vms 2\n"));
+    signal_broker("CONT")?;
+    count()?.assert_within(0.1, "broker");
     Ok(())
 }
