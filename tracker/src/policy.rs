@@ -37,6 +37,8 @@ pub struct Policy {
     /// After that, it is watched for this long to see whether it has the CPUs to itself. At its
     /// start there is no need, since `stat` has found the guest idle.
     pub command_trial_ns: u64,
+    /// It gets this many trials, since a moment's steal on a kernel thread is enough to spoil one.
+    pub command_trials: u32,
     /// A trial that is older than this says nothing about the present.
     pub stale_trial_ns: u64,
     /// Other tasks may have this part of the CPUs' time in the trial.
@@ -100,6 +102,7 @@ pub const POLICY: Policy = Policy {
         },
     ],
     command_trial_ns: 10_000_000,
+    command_trials: 4,
     stale_trial_ns: 100_000_000,
     others_percent: 25,
     task_exit_ns: 500_000,

@@ -45,7 +45,7 @@ enum Choice {
     Watching,
     /// They have cost too much, and it remains to be seen who else runs from this moment on.
     OnTrial(Spent),
-    /// Others run too much, or the accounts cannot be read.
+    /// Others have run too much in every trial, or the accounts cannot be read.
     Following,
 }
 
@@ -56,6 +56,7 @@ pub(crate) struct CommandAccounts {
     followed_ns: u64,
     exits: u64,
     choice: Choice,
+    failed_trials: u32,
     start: Spent,
     user_at_start: CpuTimes,
     /// The CPUs' user time, and this process's CPU time, when the totals began.
@@ -117,6 +118,7 @@ impl CommandAccounts {
             } else {
                 Choice::Watching
             },
+            failed_trials: 0,
             start: Spent {
                 time: guest.now(),
                 busy,
@@ -169,7 +171,12 @@ impl CommandAccounts {
                     self.earlier_others_ns = earlier.map_or(0, |[others, _]| others);
                     return true;
                 }
-                self.choice = Choice::Following;
+                self.failed_trials += 1;
+                self.choice = if self.failed_trials < POLICY.command_trials {
+                    Choice::OnTrial(after)
+                } else {
+                    Choice::Following
+                };
             }
             _ => {}
         }

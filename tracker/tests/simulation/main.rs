@@ -244,6 +244,26 @@ fn a_daemon_widens_a_commands_bounds_and_a_new_cpu_is_counted() {
 }
 
 #[test]
+fn a_moments_work_of_another_task_does_not_keep_a_command_followed() {
+    let mut scenario = plain(Setup {
+        subject: Subject::Command { is_followed: true },
+        ..PLAIN
+    });
+    scenario.machine().run_on(0, THREAD);
+    scenario.machine().work(50_000_000, 2, 0);
+    scenario.storm(40);
+    scenario.collect();
+    scenario.machine().run_on(0, Task::Other);
+    scenario.machine().work(8_000_000, 0, 2);
+    for _ in 0..30 {
+        scenario.machine().run_on(0, THREAD);
+        scenario.machine().work(1_000_000, 2, 0);
+        scenario.collect();
+    }
+    assert!(matches!(scenario.tracker.state(), State::CpuTotals { .. }));
+}
+
+#[test]
 fn a_command_stays_followed_beside_a_busy_neighbour() {
     let mut scenario = plain(Setup {
         subject: Subject::Command { is_followed: true },
@@ -251,7 +271,7 @@ fn a_command_stays_followed_beside_a_busy_neighbour() {
     });
     scenario.machine().run_on(0, THREAD);
     scenario.machine().work(50_000_000, 2, 0);
-    for _ in 0..20 {
+    for _ in 0..100 {
         scenario.storm(40);
         scenario.collect();
         scenario.machine().run_on(0, Task::Other);
