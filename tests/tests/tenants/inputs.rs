@@ -150,8 +150,17 @@ fn what_the_real_perf_writes_is_read() -> Result<()> {
             skip("perf stat is not allowed here");
             return Ok(());
         }
-        let output = compare(fs::read(folder.path().join("out"))?)?;
-        assert!(number(&baseline(&output, "wall_ns")?) >= 50e6);
+        let written = fs::read_to_string(folder.path().join("out"))?;
+        // perf starts its clock after the command, so on a busy machine this can be under 50 ms.
+        let row = written.lines().find(|line| line.contains("duration_time"));
+        let before_unit = row.and_then(|row| row.split(['.', 's']).next());
+        let digits = String::from_iter(before_unit.unwrap_or("").matches(char::is_numeric));
+        let output = compare(&written)?;
+        assert_eq!(
+            baseline(&output, "wall_ns")?,
+            digits.parse::<f64>()?,
+            "{written}"
+        );
         assert!(number(&baseline(&output, "task_clock_ns")?) > 0.0);
     }
     Ok(())
