@@ -126,12 +126,23 @@ impl Connection {
 
     /// Sends a message that has no answer.
     pub fn send(&mut self, message: &impl Message, buffer: &mut [u8]) -> Result<()> {
+        self.send_after(|_| Ok(()), message, buffer)
+    }
+
+    /// Like [`Connection::send`], with a step to `prepare` the socket once it is known to be ours.
+    fn send_after(
+        &mut self,
+        mut prepare: impl FnMut(&Socket) -> io::Result<()>,
+        message: &impl Message,
+        buffer: &mut [u8],
+    ) -> Result<()> {
         let cause = "the request does not fit in one frame";
         let length = encode(message, buffer).or(Err(Error::new(ErrorKind::Limit, cause)))?;
         let is_inherited = !self.generation.is_current();
         (self.socket).take_if(|socket| is_inherited || socket.checked().is_none());
         let mut rest = &buffer[..length];
         self.persist(|socket| {
+            prepare(socket)?;
             rest = &rest[socket.send_with_flags(rest, libc::MSG_NOSIGNAL)?..];
             Ok(rest.is_empty())
         })
@@ -160,9 +171,9 @@ impl Connection {
         explained: bool,
         decode: impl FnOnce(&Frame) -> std::result::Result<T, CodecError>,
     ) -> Result<T> {
-        self.send(request, buffer)?;
-        let mut filled = 0;
         let mut replies = self.replies;
+        self.send_after(|socket| replies.remove_previous(socket), request, buffer)?;
+        let mut filled = 0;
         self.persist(|socket| replies.receive(socket, buffer, &mut filled))?;
         self.replies = replies;
         let frame = Frame::parse(&buffer[..filled]).ok().flatten();

@@ -3,7 +3,7 @@
 //! When a read empties a vsock socket, Linux sends the peer a credit update. The interrupt that ends
 //! that packet can come a timeslice later, and preempts the measured thread. Its next read then
 //! needs a round trip, which sends another update, and so on. So a short reply is only peeked at,
-//! and is removed once the next request has been sent, while the thread waits anyway.
+//! and is removed just before the next request, whose wait covers that interrupt.
 
 use std::io::{self, Read};
 
@@ -27,6 +27,13 @@ impl Replies {
         Self { peeks, unread: 0 }
     }
 
+    /// To be called before each request. Any later, the next reply could share a packet buffer with
+    /// the previous one, and Linux up to 6.12.88 peeks wrongly at a buffer that is partly read.
+    pub fn remove_previous(&mut self, mut socket: &Socket) -> io::Result<()> {
+        let unread = std::mem::take(&mut self.unread);
+        socket.read_exact(&mut [0; SHORT_REPLY][..unread])
+    }
+
     /// Waits once for more of a reply, of which `buffer` has `filled` bytes. Returns whether no more
     /// is to be waited for.
     pub fn receive(
@@ -36,8 +43,6 @@ impl Replies {
         filled: &mut usize,
     ) -> io::Result<bool> {
         if self.peeks && *filled == 0 {
-            socket.read_exact(&mut [0; SHORT_REPLY][..self.unread])?;
-            self.unread = 0;
             let (peeked, _) = recv(socket, &mut *buffer, RecvFlags::PEEK)?;
             if peeked <= SHORT_REPLY && !is_partial(&buffer[..peeked]) {
                 self.unread = peeked;
@@ -69,6 +74,7 @@ fn replies_arrive_whole_and_once_whether_they_are_short_long_or_split() -> io::R
         reply.resize(length, reply[0]);
         let mut buffer = [0; 1024];
         let mut filled = 0;
+        replies.remove_previous(&guest)?;
         agent.write_all(&reply[..first_part])?;
         while !replies.receive(&guest, &mut buffer, &mut filled)? {
             agent.write_all(&reply[first_part..])?;
@@ -76,6 +82,7 @@ fn replies_arrive_whole_and_once_whether_they_are_short_long_or_split() -> io::R
         assert_eq!(buffer[..filled], reply);
     }
     drop(agent);
+    replies.remove_previous(&guest)?;
     let error = replies.receive(&guest, &mut [0; 16], &mut 0).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     Ok(())
