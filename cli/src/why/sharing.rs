@@ -145,7 +145,8 @@ fn others<'a>(stretch: &'a Snapshot, vm: &Vm) -> impl Iterator<Item = &'a Vm> {
 /// The share of the time in which the other threads of a VM's cores ran something else.
 fn siblings<'a>(stretch: &'a Snapshot, vm: &Vm) -> Option<(f64, Option<&'a Vm>)> {
     // Where a vCPU last ran says little of a VM that may run anywhere.
-    if settings(vm).cpus.len() > 2 * vm.vcpu_count {
+    let allowed = &settings(vm).cpus;
+    if allowed.len() > 2 * vm.vcpu_count || allowed.len() >= stretch.hardware.cpus.len() {
         return None;
     }
     let own: BTreeMap<_, _> = places(stretch, vm)
@@ -154,14 +155,22 @@ fn siblings<'a>(stretch: &'a Snapshot, vm: &Vm) -> Option<(f64, Option<&'a Vm>)>
     let is_sibling = |cpu: &&HostCpu| {
         !own.contains_key(&cpu.number) && own.values().any(|&core| core == cpu.core)
     };
+    let busy_ns_of = |cpu: &HostCpu| stretch.monotonic_ns.saturating_sub(cpu.idle_ns);
     let busy: BTreeMap<_, _> = stretch
         .hardware
         .cpus
         .iter()
         .filter(is_sibling)
-        .map(|cpu| (cpu.number, stretch.monotonic_ns.saturating_sub(cpu.idle_ns)))
+        .map(|cpu| (cpu.number, busy_ns_of(cpu)))
         .collect();
-    let busy_ns: u64 = busy.values().sum();
+    let mut busy_ns: u64 = busy.values().sum();
+    if allowed.iter().any(|cpu| busy.contains_key(cpu)) {
+        // Its own vCPUs may have run on those threads before they moved.
+        let vcpu_times = vm.vcpus.iter().filter_map(|vcpu| vcpu.time.value());
+        let run_ns: u64 = vcpu_times.map(|time| time.run_ns).sum();
+        let elsewhere_ns = run_ns.saturating_sub(places(stretch, vm).map(busy_ns_of).sum());
+        busy_ns = busy_ns.saturating_sub(elsewhere_ns);
+    }
     let there_ns = |other: &Vm| -> u64 {
         let there = other.vcpus.iter().filter(|vcpu| {
             vcpu.place
