@@ -18,13 +18,17 @@
 
 #include "timing.h"
 
-/* In real mode. A division takes ten times as long in the lab, so spinning needs less emulation. */
+/* In real mode. A division takes ten times as long in the lab, so spinning needs less emulation.
+ * The emulator runs its CPUs in turn, and one can keep its turn for a tenth of a second. So the loops
+ * that must run side by side hand it on with `pause`, about every 15 microseconds. */
 static const unsigned char CODE[] = {
     0x66, 0x49, 0x75, 0xfc, 0xf4, /* 0: dec ecx; jnz 0; hlt */
     0xf7, 0xf3, 0xeb, 0xfc,       /* 5: div bx; jmp 5 */
-    0x8b, 0x0c, 0xf7, 0xf3, 0xeb, 0xfa, /* 9: mov cx, [si]; div bx; jmp 9 */
-    0x8b, 0x0c, 0x8b, 0x0c, 0xeb, 0xfa, /* 15: mov cx, [si]; mov cx, [si]; jmp 15 */
-    0x31, 0xc0, 0x0f, 0xa2, 0xeb, 0xfa, /* 21: xor ax, ax; cpuid; jmp 21 */
+    0x8b, 0x0c, 0xf7, 0xf3, 0x83, 0xc7, 0x40, /* 9: mov cx, [si]; div bx; add di, 64 */
+    0x75, 0xf7, 0xf3, 0x90, 0xeb, 0xf3,       /*    jnz 9; pause; jmp 9 */
+    0x8b, 0x0c, 0x8b, 0x0c, 0x83, 0xc7, 0x10, /* 22: mov cx, [si]; mov cx, [si]; add di, 16 */
+    0x75, 0xf7, 0xf3, 0x90, 0xeb, 0xf3,       /*     jnz 22; pause; jmp 22 */
+    0x31, 0xc0, 0x0f, 0xa2, 0xeb, 0xfa,       /* 35: xor ax, ax; cpuid; jmp 35 */
 };
 
 static long long work;
@@ -62,7 +66,7 @@ int main(int argc, char **argv) {
     for (int i = 1; i + 1 < argc; i += 2) {
         if (!strcmp(argv[i], "-smp")) vcpus = atoi(argv[i + 1]);
         if (!strcmp(argv[i], "-work")) work = atoll(argv[i + 1]);
-        if (!strcmp(argv[i], "-loop")) loop = argv[i + 1][0] == 'l' ? 9 : argv[i + 1][0] == 's' ? 15 : 21;
+        if (!strcmp(argv[i], "-loop")) loop = argv[i + 1][0] == 'l' ? 9 : argv[i + 1][0] == 's' ? 22 : 35;
         pthread_t helper;
         if (!strcmp(argv[i], "-memory")) pthread_create(&helper, NULL, fill, argv[i + 1]);
         if (!strcmp(argv[i], "-disk")) pthread_create(&helper, NULL, read_disk, argv[i + 1]);
