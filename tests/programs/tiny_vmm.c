@@ -1,5 +1,5 @@
 /* A KVM guest of a few instructions, for the amd64 lab alone. A copy with QEMU's name passes for QEMU.
- * usage: tiny_vmm -name NAME -smp VCPUS [-work INSTRUCTIONS] [-loop load|stream|cpuid]
+ * usage: tiny_vmm -name NAME -smp VCPUS [-work INSTRUCTIONS] [-loop load|stream|cpuid|pause]
  *                 [-memory MIB] [-disk DEVICE] [OPTION VALUE]...
  * Without -work, the vCPUs spin for ever. With it, they wait for SIGUSR1 and then retire that many
  * instructions each, and the program prints their CPU time in nanoseconds and exits.
@@ -29,7 +29,11 @@ static const unsigned char CODE[] = {
     0x8b, 0x0c, 0x8b, 0x0c, 0x83, 0xc7, 0x10, /* 22: mov cx, [si]; mov cx, [si]; add di, 16 */
     0x75, 0xf7, 0xf3, 0x90, 0xeb, 0xf3,       /*     jnz 22; pause; jmp 22 */
     0x31, 0xc0, 0x0f, 0xa2, 0xeb, 0xfa,       /* 35: xor ax, ax; cpuid; jmp 35 */
+    0xf7, 0xf3, 0x83, 0xc7, 0x40,             /* 41: div bx; add di, 64 */
+    0x75, 0xf9, 0xf3, 0x90, 0xeb, 0xf5,       /*     jnz 41; pause; jmp 41 */
 };
+/* Where each -loop begins, by its first letter. */
+static const int LOOPS[] = {['l'] = 9, ['s'] = 22, ['c'] = 35, ['p'] = 41};
 
 static long long work;
 static int loop = 5;
@@ -66,7 +70,7 @@ int main(int argc, char **argv) {
     for (int i = 1; i + 1 < argc; i += 2) {
         if (!strcmp(argv[i], "-smp")) vcpus = atoi(argv[i + 1]);
         if (!strcmp(argv[i], "-work")) work = atoll(argv[i + 1]);
-        if (!strcmp(argv[i], "-loop")) loop = argv[i + 1][0] == 'l' ? 9 : argv[i + 1][0] == 's' ? 22 : 35;
+        if (!strcmp(argv[i], "-loop")) loop = LOOPS[(int)argv[i + 1][0]];
         pthread_t helper;
         if (!strcmp(argv[i], "-memory")) pthread_create(&helper, NULL, fill, argv[i + 1]);
         if (!strcmp(argv[i], "-disk")) pthread_create(&helper, NULL, read_disk, argv[i + 1]);

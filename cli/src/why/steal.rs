@@ -204,17 +204,7 @@ fn by_others(window: &Window, vm: &Vm, blame: &Blame) -> Vec<Cause> {
     }
     for (name, process) in processes.into_iter().take(MOST_CULPRITS) {
         of_host_ns = of_host_ns.saturating_sub(process.steal_ns);
-        let remedy = match window.free_cpus(1, None, |cpu| !settings(vm).cpus.contains(&cpu.number))
-        {
-            Some(cpus) => (
-                "Move it to a CPU that was free".into(),
-                Some(commands::pin_process(process.pid, &cpus)),
-            ),
-            None => (
-                "Stop it, or let it run only when no VM wants to".into(),
-                Some(format!("chrt -a --idle -p 0 {}", process.pid)),
-            ),
-        };
+        let remedy = remove_process(window, vm, name, process.pid);
         let text = format!("the host's process {name} ({}) had its CPUs", process.pid);
         causes.push(
             Cause::new(
@@ -265,6 +255,26 @@ fn part_from(window: &Window, vm: &Vm, other: &Vm) -> Remedy {
         None => (
             format!("Too few other CPUs were free. Move {name} to another host, or cap it"),
             commands::cap(other),
+        ),
+    }
+}
+
+/// How to get the host's process `name` off the CPUs of `vm`.
+fn remove_process(window: &Window, vm: &Vm, name: &str, pid: i32) -> Remedy {
+    // The kernel refuses to change the affinity of these threads.
+    if name.starts_with("kworker/") || name.starts_with("ksoftirqd/") {
+        let advice =
+            "It is the kernel's own work. Keep interrupts and workqueues off the VM's CPUs";
+        return (advice.into(), None);
+    }
+    match window.free_cpus(1, None, |cpu| !settings(vm).cpus.contains(&cpu.number)) {
+        Some(cpus) => (
+            "Move it to a CPU that was free".into(),
+            Some(commands::pin_process(pid, &cpus)),
+        ),
+        None => (
+            "Stop it, or let it run only when no VM wants to".into(),
+            Some(format!("chrt -a --idle -p 0 {pid}")),
         ),
     }
 }

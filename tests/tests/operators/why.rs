@@ -51,10 +51,13 @@ fn situations() -> [Situation; 11] {
         ..situation
     };
     [
-        by("batch", situation("other_vm", WEB, "vm batch 2")),
         by(
-            "spin",
-            situation("host_process", WEB, "taskset -c 2 /lab/spin &"),
+            "batch",
+            situation("other_vm", WEB, "vm batch 2 -loop pause"),
+        ),
+        by(
+            "pausing",
+            situation("host_process", WEB, "taskset -c 2 ./pausing &"),
         ),
         situation("quota", WEB, "echo 10000 25000 > $groups/web/cpu.max"),
         situation("own_threads", "", "vm web 2 -smp 2"),
@@ -83,7 +86,11 @@ fn situations() -> [Situation; 11] {
         // The emulator runs two busy CPUs in turn, so a sibling that comes later costs no IPC.
         by(
             "batch",
-            situation("shared_core", "", "vm batch 3; vm web 2 -loop load"),
+            situation(
+                "shared_core",
+                "",
+                "vm batch 3 -loop pause; vm web 2 -loop load",
+            ),
         ),
         situation(
             "remote_memory",
@@ -127,7 +134,7 @@ fn causes(host: &Host, name: &str) -> Result<Vec<Value>> {
 }
 
 fn check(situation: &Situation) -> Result<()> {
-    let (host, _agent) = boot(&["tiny_vmm"])?;
+    let (host, _agent) = boot(&["tiny_vmm", "pausing"])?;
     let _calm = start(&host, situation.calm)?;
     if situation.calm.starts_with("vm") {
         assert_eq!(
