@@ -126,23 +126,12 @@ impl Connection {
 
     /// Sends a message that has no answer.
     pub fn send(&mut self, message: &impl Message, buffer: &mut [u8]) -> Result<()> {
-        self.send_after(|_| Ok(()), message, buffer)
-    }
-
-    /// Like [`Connection::send`], with a step to `prepare` the socket once it is known to be ours.
-    fn send_after(
-        &mut self,
-        mut prepare: impl FnMut(&Socket) -> io::Result<()>,
-        message: &impl Message,
-        buffer: &mut [u8],
-    ) -> Result<()> {
         let cause = "the request does not fit in one frame";
         let length = encode(message, buffer).or(Err(Error::new(ErrorKind::Limit, cause)))?;
         let is_inherited = !self.generation.is_current();
         (self.socket).take_if(|socket| is_inherited || socket.checked().is_none());
         let mut rest = &buffer[..length];
         self.persist(|socket| {
-            prepare(socket)?;
             rest = &rest[socket.send_with_flags(rest, libc::MSG_NOSIGNAL)?..];
             Ok(rest.is_empty())
         })
@@ -171,9 +160,9 @@ impl Connection {
         explained: bool,
         decode: impl FnOnce(&Frame) -> std::result::Result<T, CodecError>,
     ) -> Result<T> {
-        let mut replies = self.replies;
-        self.send_after(|socket| replies.remove_previous(socket), request, buffer)?;
+        self.send(request, buffer)?;
         let mut filled = 0;
+        let mut replies = self.replies;
         self.persist(|socket| replies.receive(socket, buffer, &mut filled))?;
         self.replies = replies;
         let frame = Frame::parse(&buffer[..filled]).ok().flatten();
@@ -253,8 +242,9 @@ fn failure(error: &io::Error, timeout: Duration) -> Error {
             // The system's word for a timeout is EAGAIN, which would only confuse.
             return broken(SILENT);
         }
-        (NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected, _)
-        | (UnexpectedEof, _) => "no agent listens at the broker's address, or it hung up",
+        (NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected, _) => {
+            "no agent listens at the broker's address, or it hung up"
+        }
         (PermissionDenied, _) => "this user may not open the broker's socket",
         (_, Some(libc::EAFNOSUPPORT | libc::ENODEV | libc::ENETUNREACH)) => {
             "this guest has no vsock device"

@@ -3,9 +3,9 @@
 //! When a read empties a vsock socket, Linux sends the peer a credit update. The interrupt that ends
 //! that packet can come a timeslice later, and preempts the measured thread. Its next read then
 //! needs a round trip, which sends another update, and so on. So a short reply is only peeked at,
-//! and is removed just before the next request, whose wait covers that interrupt.
+//! and is removed once the next request has been sent, while the thread waits anyway.
 
-use std::io::{self, Read};
+use std::io::{self, IoSliceMut, Read};
 
 use rustix::net::{RecvFlags, recv};
 use socket2::Socket;
@@ -27,13 +27,6 @@ impl Replies {
         Self { peeks, unread: 0 }
     }
 
-    /// To be called before each request. Any later, the next reply could share a packet buffer with
-    /// the previous one, and Linux up to 6.12.88 peeks wrongly at a buffer that is partly read.
-    pub fn remove_previous(&mut self, mut socket: &Socket) -> io::Result<()> {
-        let unread = std::mem::take(&mut self.unread);
-        socket.read_exact(&mut [0; SHORT_REPLY][..unread])
-    }
-
     /// Waits once for more of a reply, of which `buffer` has `filled` bytes. Returns whether no more
     /// is to be waited for.
     pub fn receive(
@@ -42,6 +35,12 @@ impl Replies {
         buffer: &mut [u8],
         filled: &mut usize,
     ) -> io::Result<bool> {
+        if self.unread > 0 {
+            *filled = self.remove_previous(socket, buffer)?;
+            if *filled > 0 {
+                return Ok(!is_partial(&buffer[..*filled]));
+            }
+        }
         if self.peeks && *filled == 0 {
             let (peeked, _) = recv(socket, &mut *buffer, RecvFlags::PEEK)?;
             if peeked <= SHORT_REPLY && !is_partial(&buffer[..peeked]) {
@@ -57,6 +56,16 @@ impl Replies {
         *filled += read;
         Ok(read == 0 || !is_partial(&buffer[..*filled]))
     }
+
+    /// Also reads as much of the new reply as has come, and returns its length. The two may share a
+    /// packet buffer, and Linux up to 6.12.88 peeks past the end of one that is partly read.
+    fn remove_previous(&mut self, mut socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut previous = [0; SHORT_REPLY];
+        let mut parts = [&mut previous[..self.unread], buffer].map(IoSliceMut::new);
+        let read = socket.read_vectored(&mut parts)?;
+        let of_new = read.checked_sub(std::mem::take(&mut self.unread));
+        of_new.ok_or(io::ErrorKind::ConnectionReset.into())
+    }
 }
 
 fn is_partial(bytes: &[u8]) -> bool {
@@ -66,15 +75,24 @@ fn is_partial(bytes: &[u8]) -> bool {
 #[test]
 fn replies_arrive_whole_and_once_whether_they_are_short_long_or_split() -> io::Result<()> {
     use std::io::Write;
+    use std::time::Duration;
 
     let (guest, mut agent) = Socket::pair(socket2::Domain::UNIX, socket2::Type::STREAM, None)?;
+    guest.set_read_timeout(Some(Duration::from_secs(10)))?;
     let mut replies = Replies::new(true);
-    for (length, first_part) in [(9, 9), (512, 512), (513, 513), (8, 8), (40, 3), (7, 7)] {
+    for (length, first_part) in [
+        (9, 9),
+        (512, 512),
+        (513, 513),
+        (8, 8),
+        (40, 3),
+        (7, 7),
+        (30, 30),
+    ] {
         let mut reply = u32::try_from(length).unwrap().to_le_bytes().to_vec();
         reply.resize(length, reply[0]);
         let mut buffer = [0; 1024];
         let mut filled = 0;
-        replies.remove_previous(&guest)?;
         agent.write_all(&reply[..first_part])?;
         while !replies.receive(&guest, &mut buffer, &mut filled)? {
             agent.write_all(&reply[first_part..])?;
@@ -82,7 +100,6 @@ fn replies_arrive_whole_and_once_whether_they_are_short_long_or_split() -> io::R
         assert_eq!(buffer[..filled], reply);
     }
     drop(agent);
-    replies.remove_previous(&guest)?;
     let error = replies.receive(&guest, &mut [0; 16], &mut 0).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     Ok(())
